@@ -1,0 +1,108 @@
+"""Loader workers, and the copy to the device: training batches and validation shards."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, default_collate
+
+from common.errors import UserError
+from common.mixture import Mixture, Purpose, generator
+from common.processes import Interrupted, Processes
+from common.run import Run
+
+
+def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
+    """This rank's batches, on the device, from `run.samples_seen` to the end of time."""
+    return run.cleanup.enter_context(closing(_stream(mixture, run)))
+
+
+def _stream(mixture: Mixture, run: Run) -> Generator[Any]:
+    size, rank = run.cfg.batch_size, run.processes.rank
+    stride = size * run.processes.count
+    starts = range(run.samples_seen + rank * size, 2**62, stride)
+    batches = _load(_Batches(mixture, size), starts, run.device, run.cfg.num_workers)
+    with closing(batches):
+        for start, batch in zip(starts, batches, strict=True):
+            if isinstance(batch, UserError):
+                raise batch
+            # Dropout, too, then depends on the position alone: no generator state needs saving.
+            torch.manual_seed(generator(run.cfg.seed, Purpose.MODEL, start).integers(2**32))
+            run.samples_seen += stride
+            yield batch
+
+
+def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
+    """This rank's share of a set, as batches of one; for a bad sample, its UserError.
+
+    Shares are not padded, so each sample is scored once. Every rank must run to the end.
+    """
+    mine = range(processes.rank, len(samples), processes.count)
+    workers = min(num_workers, len(mine) // 4)
+    with closing(_load(_Batches(samples, 1), mine, processes.device, workers)) as batches:
+        for batch in batches:
+            if processes.signalled:
+                break
+            yield batch
+    if processes.stop_requested():
+        raise Interrupted
+
+
+class _Batches(torch.utils.data.Dataset[Any]):
+    def __init__(self, samples: Any, size: int) -> None:
+        self.samples, self.size = samples, size
+
+    def __getitem__(self, start: int) -> Any:
+        try:
+            return default_collate([self.samples[start + i] for i in range(self.size)])
+        except UserError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+
+def _load(
+    batches: _Batches, starts: Sequence[int], device: torch.device, workers: int
+) -> Generator[Any]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+        loader = DataLoader(
+            batches,
+            batch_size=None,
+            sampler=starts,
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_outlive_stop_signals,
+            generator=torch.Generator(),  # or starting the loader would draw from the model's
+        )
+        loaded = iter(loader)
+    for batch in loaded:
+        if not isinstance(batch, UserError):
+            batch = type(batch)(*(_to_device(value, device) for value in batch))
+        yield batch
+
+
+def _to_device(value: Any, device: torch.device) -> Any:
+    return value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
+
+
+def _outlive_stop_signals(_: int) -> None:
+    """torchrun and schedulers signal workers too. One that died would crash its rank unsaved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not hasattr(signal, "sigwaitinfo"):  # macOS and Windows
+        if hasattr(os, "setpgid"):
+            os.setpgid(0, 0)
+        return
+    parent = multiprocessing.parent_process()
+
+    def obey_only_the_parent() -> None:
+        while parent and signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent.pid:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=obey_only_the_parent, daemon=True).start()

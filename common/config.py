@@ -1,0 +1,123 @@
+"""Settings from three layers: the dataclass's defaults, a YAML file, then `key=value`."""
+
+import dataclasses
+import inspect
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from common.errors import UserError
+from common.files import read_text
+from common.typed import Patch, convert, to_plain
+
+C = TypeVar("C")
+OVERRIDE = re.compile(r"(?:--)?([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
+_NULLS = ("", "~", "null", "Null", "NULL", "None")
+_MOST_VALUES = 100_000  # aliases can make a small file stand for an endless one
+
+
+def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None = None) -> C:
+    """`[CONFIG.yaml] [key=value ...]`, or `--help`."""
+    words = sys.argv[1:] if argv is None else argv
+    if {"-h", "--help"} & set(words):
+        print(f"{sys.modules[kind.__module__].__doc__ or ''}\nKeys, with their defaults:\n")
+        print("\n".join(describe(kind())))
+        sys.exit()
+    files = [word for word in words if not OVERRIDE.fullmatch(word)]
+    if len(files) > 1 or any(word.startswith("-") for word in files):
+        raise UserError(f"expected [CONFIG.yaml] [key=value ...], got: {' '.join(files)}")
+    overrides = [word for word in words if word not in files]
+    return load_config(kind, Path(files[0]) if files else default, overrides)
+
+
+def load_config(kind: type[C], path: Path, overrides: Sequence[str] = ()) -> C:
+    cfg = kind()
+    for file, values in _with_bases(path.expanduser(), ()):
+        try:
+            cfg = convert(kind, values, current=cfg)
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from None
+    return override(cfg, overrides)
+
+
+def override(cfg: C, words: Sequence[str]) -> C:
+    """A copy of `cfg` with each `key=value` applied. Keys are dotted for nested settings."""
+    for word in words:
+        if not (match := OVERRIDE.fullmatch(word)):
+            raise UserError(f"expected key=value, got: {word}")
+        key, text = match[1], match[2].strip()
+        # Only lists, maps and quotes go through YAML: a path may hold '#', '*' or ': '.
+        value = _parse_yaml(text, key) if text.startswith(tuple("[{'\"")) else _scalar(text)
+        for name in reversed(key.split(".")):
+            value = Patch({name: value})
+        cfg = convert(type(cfg), value, current=cfg)
+    return cfg
+
+
+def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    if path.resolve() in children:
+        raise UserError(f"{path} is its own base")
+    values = _parse_yaml(read_text(path), str(path)) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold 'key: value' lines, with a space after each colon")
+    if base := values.pop("base", None):
+        base = Path(convert(str, base, f"{path}: base").replace("\\", "/")).expanduser()
+        # Beside the file, or else from the working folder, as a copied recipe would name it.
+        found = (
+            base if base.is_file() and not (path.parent / base).is_file() else path.parent / base
+        )
+        yield from _with_bases(found, (*children, path.resolve()))
+    yield path, values
+
+
+def _scalar(text: str) -> str | None:
+    return None if text in _NULLS else text
+
+
+def _parse_yaml(text: str, where: str) -> Any:
+    """Scalars stay text. YAML's own guesses read `4e-4` as text, `010` as 8 and `no` as False."""
+    budget = iter(range(_MOST_VALUES))
+
+    def plain(node: yaml.Node) -> Any:
+        if next(budget, None) is None:
+            raise RecursionError
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item) for item in node.value]
+        values = {}
+        for name, item in node.value:
+            if str(name.value) in values:
+                line = name.start_mark.line + 1
+                raise UserError(f"{where}, line {line}: '{name.value}' is given twice")
+            values[str(name.value)] = plain(item)
+        return values
+
+    try:
+        root = yaml.compose(text.expandtabs(4), Loader=yaml.BaseLoader)
+        return None if root is None else plain(root)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{where}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{where}: not valid YAML: {error}") from None
+    except RecursionError:
+        raise UserError(f"{where} is too large or too deeply nested for a config") from None
+
+
+def describe(cfg: Any, prefix: str = "") -> Iterator[str]:
+    """A line for each key: its value, and the comment that follows its field in the source."""
+    comments: dict[str, str] = {}
+    for owner in filter(dataclasses.is_dataclass, reversed(type(cfg).__mro__)):
+        comments |= re.findall(r"^ +(\w+): .*?  # (.*)$", inspect.getsource(owner), re.MULTILINE)
+    for name, value in vars(cfg).items():
+        if dataclasses.is_dataclass(value):
+            yield from describe(value, f"{prefix}{name}.")
+        else:
+            setting = f"{prefix}{name}={json.dumps(to_plain(value))}"
+            yield f"  {setting:<36} {comments.get(name, '')}"

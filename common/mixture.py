@@ -1,0 +1,80 @@
+"""Which sample stands at each position of the training stream: a function of (seed, position).
+
+Position p is the same sample, augmented the same way, for any number of processes or workers.
+"""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from fractions import Fraction
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    ORDER = 1
+    AUGMENTATION = 2
+    MODEL = 3
+
+
+def generator(seed: int, purpose: Purpose, major: int, minor: int = 0) -> np.random.Generator:
+    """NumPy pads short keys with zeros, so all keys have one length and each use its own tag."""
+    return np.random.default_rng([seed, purpose, major, minor])
+
+
+class Samples(Protocol):
+    """One source of training data."""
+
+    name: str
+    weight: float | None
+
+    def __len__(self) -> int: ...
+
+    def sample(self, index: int, rng: np.random.Generator) -> Any:
+        """A NamedTuple of arrays. Every random choice must come from `rng`."""
+
+
+class Mixture:
+    """Interleaves sources by weight; each goes through its own samples in shuffled passes.
+
+    With no weights a source's share is its size. Otherwise a missing weight counts as 1.
+    """
+
+    def __init__(self, sources: Sequence[Samples], seed: int) -> None:
+        self.sources, self.seed = sources, seed
+        weighted = any(source.weight is not None for source in sources)
+        self.weights = [Fraction(str(s.weight or 1) if weighted else len(s)) for s in sources]
+        self._orders: dict[int, tuple[int, np.ndarray]] = {}  # source: its pass and permutation
+
+    def __len__(self) -> int:
+        return sum(len(source) for source in self.sources)
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The source at this position, and the sample's index in it."""
+        for number, weight in enumerate(self.weights):
+            # This source takes evenly spaced positions, and the later ones share what is left.
+            share = weight / sum(self.weights[number:])
+            taken = math.floor(position * share)
+            if math.floor((position + 1) * share) > taken:
+                break
+            position -= taken
+        size = len(self.sources[number])
+        lap, place = divmod(taken, size)
+        if number not in self._orders or self._orders[number][0] != lap:
+            order = generator(self.seed, Purpose.ORDER, lap, number).permutation(size)
+            self._orders[number] = lap, order
+        return number, int(self._orders[number][1][place])
+
+    def __getitem__(self, position: int) -> Any:
+        number, index = self.locate(position)
+        return self.sources[number].sample(
+            index, generator(self.seed, Purpose.AUGMENTATION, position)
+        )
+
+    def describe(self) -> list[str]:
+        return [
+            f"Source {source.name}: {len(source)} samples, "
+            f"{float(weight / sum(self.weights)):.1%} of the stream"
+            for source, weight in zip(self.sources, self.weights, strict=True)
+        ]

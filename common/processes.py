@@ -1,0 +1,98 @@
+"""The processes of one job: under torchrun on one node or several, or a plain `python`."""
+
+import os
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from common.errors import UserError
+
+
+class Interrupted(Exception):
+    """A stop signal came during validation. All ranks raise it together."""
+
+
+@dataclass
+class Processes:
+    rank: int
+    count: int
+    device: torch.device
+    host_group: Any = None  # gloo, also beside NCCL: agreeing on a flag must not wait for the GPU
+    signalled: bool = False  # on this rank; `stop_requested` is the verdict of all
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank passes True. Like the methods below, all ranks must call it."""
+        flags = np.array([flag], dtype=np.int32)
+        if self.count > 1:
+            dist.all_reduce(torch.from_numpy(flags), group=self.host_group)
+        return bool(flags[0])
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, in rank order."""
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, group=self.host_group)
+        return values
+
+    def from_main(self, value: Any) -> Any:
+        """Rank 0's value. If that is a UserError, every rank raises it."""
+        box = [value]
+        if self.count > 1:
+            dist.broadcast_object_list(box, src=0, group=self.host_group)
+        if isinstance(box[0], UserError):
+            raise box[0]
+        return box[0]
+
+    def catch_stop_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "signalled", True))
+
+    def stop_requested(self) -> bool:
+        """SIGTERM or Ctrl-C. Ranks get a signal at different moments, so they vote."""
+        return self.any(self.signalled)
+
+    def close(self) -> None:
+        if self.count > 1:
+            dist.destroy_process_group()
+
+
+def join_processes(device_name: str = "auto") -> Processes:
+    """Pick this process's device and meet the others: over NCCL on CUDA, over gloo on the CPU."""
+    rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    device = _pick_device(device_name)
+    if count == 1:
+        return Processes(rank, count, device)
+    store = next(dist.rendezvous("env://"))[0]
+    if os.environ.get("GROUP_WORLD_SIZE") == "1":
+        # After a restart the launcher's store still holds the dead ranks' addresses. Each node
+        # counts its own restarts, so only a single node can use the count to avoid them.
+        store = dist.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    if device.type == "cpu":
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
+    else:
+        dist.init_process_group("nccl", store=store, rank=rank, world_size=count, device_id=device)
+    return Processes(rank, count, device, dist.new_group(backend="gloo"))
+
+
+def _pick_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if not gpus:
+        if name == "cuda":
+            raise UserError("device is cuda, but torch finds no GPU; use device=cpu")
+        return torch.device("cpu")
+    wanted = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if wanted > gpus:
+        raise UserError(
+            f"{wanted} processes but {gpus} GPU(s) here; use --nproc_per_node={gpus}, or device=cpu"
+        )
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    return device

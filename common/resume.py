@@ -1,0 +1,122 @@
+"""Where a run starts: its own latest checkpoint, `loadmodel`, `pretrained`, or nothing."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from common.errors import UserError
+from common.files import read_torch_file
+from common.run import Run, logger
+from common.typed import to_plain
+
+FORMAT_VERSION = 1
+
+
+class Origin(NamedTuple):
+    path: Path | None = None
+    state: dict[str, Any] | None = None  # a checkpoint to continue from
+    own: bool = False  # whether that is this run folder's newest
+    weights: str | None = None  # or else weights to start from at step 0
+    best: dict[str, Any] | None = None  # what this folder's best.pth scored
+
+
+def epoch_files(models: Path) -> dict[int, Path]:
+    """epoch-N.pth by N, oldest first."""
+    matches = (re.fullmatch(r"epoch-(\d+)\.pth", path.name) for path in models.glob("epoch-*"))
+    return dict(sorted((int(match[1]), models / match[0]) for match in matches if match))
+
+
+def find_origin(run: Run, model_name: str) -> Origin:
+    cfg, models = run.cfg, run.folder / "models"
+    candidates = [*epoch_files(models).values(), models / "latest.pth"]
+    newest = next((path for path in reversed(candidates) if path.exists()), None)
+    own: dict[str, Any] = {}
+    if newest:
+        try:
+            own = read_torch_file(newest)
+        except UserError as error:
+            raise UserError(
+                f"{error}. Move it away to resume from the newest epoch-N.pth that is left, "
+                "or start anew with another log_dir"
+            ) from None
+        _require_resumable(own, newest, model_name)
+        if cfg.loadmodel in (None, "latest", own.get("config", {}).get("loadmodel")):
+            _compare_settings(run, own, newest)
+            return Origin(newest, own, own=True, best=_comparable_best(run, own))
+    if cfg.loadmodel is None:
+        return Origin(weights=cfg.pretrained)
+
+    path = Path(cfg.loadmodel).expanduser()
+    if cfg.loadmodel == "latest" or cfg.loadmodel.isdecimal():
+        path = models / ("latest.pth" if path.name == "latest" else f"epoch-{int(path.name)}.pth")
+        if not path.exists():
+            there = ", ".join(map(str, epoch_files(models))) or "none"
+            raise UserError(f"loadmodel: {path} does not exist; saved epochs: {there}")
+    elif path.is_dir():
+        path = (path / "models" if (path / "models").is_dir() else path) / "latest.pth"
+    elif not path.exists() or path.suffix.lower() in (".safetensors", ".mge"):
+        return Origin(weights=cfg.loadmodel)
+    state = read_torch_file(path)
+    if "optim_state_dict" not in state:
+        return Origin(weights=str(path))
+    _require_resumable(state, path, model_name)
+    return Origin(path, state, best=_comparable_best(run, own))
+
+
+def require_known_format(state: dict[str, Any], path: Path) -> None:
+    if state.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} is of format {state['format_version']}; update this code")
+
+
+def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> None:
+    require_known_format(state, path)
+    if missing := {"state_dict", "optim_state_dict", "epoch", "iters"} - state.keys():
+        raise UserError(
+            f"{path} cannot be resumed: it has no {', '.join(sorted(missing))}. "
+            "To start from its weights, give it as pretrained=, with another log_dir"
+        )
+    if state.get("model", model_name) != model_name:
+        raise UserError(f"{path} belongs to a {state['model']} run; use another file or log_dir")
+
+
+def _compare_settings(run: Run, state: dict[str, Any], path: Path) -> None:
+    now, before = to_plain(run.cfg), state.get("config", {})
+    changed = [key for key in now if key in before and before[key] != now[key]]
+    for key in changed:
+        if key == "pretrained" and now[key]:
+            remedy = "use another log_dir to start from these weights"
+        elif key == "minibatch_per_epoch" and now[key] not in (None, state["epoch_size"]):
+            remedy = "change n_total_epoch instead, or use another log_dir"
+        else:
+            logger.info(f"Changed since the checkpoint: {key}: {before[key]} -> {now[key]}")
+            continue
+        raise UserError(f"{path} was trained with {key}={before[key]}, not {now[key]}; {remedy}")
+    if state.get("batch_size", run.total_batch) != run.total_batch:
+        logger.warning(f"The total batch was {state['batch_size']} and is now {run.total_batch}")
+
+
+def _comparable_best(run: Run, state: dict[str, Any]) -> dict[str, Any] | None:
+    """A score on other validation data is no mark to beat."""
+
+    def validation_data(config: dict[str, Any]) -> Any:
+        return config.get("validation_data_path") or config.get("training_data_path")
+
+    same = validation_data(state.get("config", {})) == validation_data(to_plain(run.cfg))
+    return state.get("best") if same else None
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Take the moments. Rates, decay and `fused` stay as this run has set them."""
+    groups = optimizer.state_dict()["param_groups"]
+    if [group["params"] for group in groups] != [g["params"] for g in saved["param_groups"]]:
+        raise ValueError("its optimiser has other parameter groups")
+    optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+    for parameter, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            # Fused kernels pair elements by their place in memory, so the layouts must be equal.
+            if isinstance(moment, torch.Tensor) and moment.dim():
+                if moment.shape != parameter.shape:
+                    raise ValueError("its optimiser's state has other shapes")
+                moments[name] = torch.empty_like(parameter).copy_(moment)

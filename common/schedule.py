@@ -1,0 +1,50 @@
+"""Learning-rate schedules. Each is a function of the step, so there is no state to save."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from common.typed import Positive, Share
+
+Kind = Literal["warmup_const_decay", "one_cycle", "steps"]
+
+
+@dataclass
+class Schedule:
+    kind: Kind = "warmup_const_decay"  # warmup_const_decay, one_cycle or steps
+    warmup: Share = 0.02  # warmup_const_decay: share of the run spent rising to base_lr
+    decay_from: Share = 0.6  # warmup_const_decay: share of the run after which the rate falls
+    floor: Share = 0.05  # warmup_const_decay: first and last rate, as a share of base_lr
+    pct_start: Share = 0.3  # one_cycle: share of the run spent rising
+    div_factor: Positive = 25.0  # one_cycle: base_lr over the first rate
+    final_div_factor: Positive = 1e4  # one_cycle: the first rate over the last
+    three_phase: bool = False  # one_cycle: fall back to the first rate before the last descent
+    milestones: list[int] = field(default_factory=list)  # steps: epochs; -1 is the last one
+    factor: Positive = 0.5  # steps: multiplies the rate after each milestone
+
+    def __call__(self, step: int, steps: int, epoch_steps: int) -> float:
+        """The share of base_lr for `step`, which counts from 1 to `steps`."""
+        if self.kind == "one_cycle":
+            return self._one_cycle(step, steps)
+        if self.kind == "steps":
+            epochs = [n if n >= 0 else steps // epoch_steps + n + 1 for n in self.milestones]
+            return self.factor ** sum(step > epoch * epoch_steps for epoch in epochs)
+        corners = [0, self.warmup, max(self.warmup, self.decay_from), 1]
+        last = self.floor if corners[2] < 1 else 1
+        return float(np.interp(step / steps, corners, [self.floor, 1, 1, last]))
+
+    def _one_cycle(self, step: int, steps: int) -> float:
+        """Cosine arcs between the corners of torch's OneCycleLR."""
+        first, peak_step = 1 / self.div_factor, self.pct_start * steps
+        corners = [(peak_step, 1.0), (steps, first / self.final_div_factor)]
+        if self.three_phase:
+            corners.insert(1, (2 * peak_step - 1, first))
+        begin, rate = 1.0, first
+        for end, target in corners:
+            if begin < end and step <= end:
+                arc = (1 + math.cos(math.pi * (step - begin) / (end - begin))) / 2
+                return target + (rate - target) * arc
+            begin, rate = end, target
+        return rate

@@ -1,0 +1,112 @@
+"""Chores around the weight update: freezing, DDP, accumulation and non-finite steps."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from common.batchnorm import synchronize_batchnorm
+from common.errors import UserError
+from common.run import Run
+from common.typed import nearest
+
+
+def distribute(model: nn.Module, run: Run) -> nn.Module:
+    """Freeze, synchronise BatchNorm, wrap and compile. Train the result; validate `model`."""
+    freeze(model, run.cfg.freeze)
+    net: Any = model
+    if run.processes.count > 1:
+        synchronize_batchnorm(model, run.device)
+        # Buffers stay equal without a broadcast in every forward. The option's name is changing.
+        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        options: dict[str, Any] = {
+            "forward_sync_buffers" if renamed else "broadcast_buffers": False
+        }
+        net = DistributedDataParallel(model, gradient_as_bucket_view=True, **options)
+        if run.device.type == "cpu" and run.processes.count > 2:
+            net.register_comm_hook(None, _average_each_tensor)
+    return torch.compile(net) if run.cfg.compile else net  # type: ignore[return-value]
+
+
+def _average_each_tensor(_: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """Keeps a resume exact. DDP regroups its buckets after its first step, and from three ranks
+    up an element's place in its bucket decides the order of the additions."""
+    bucket.buffer().div_(dist.get_world_size())
+    for work in [dist.all_reduce(gradient, async_op=True) for gradient in bucket.gradients()]:
+        work.wait()
+    done: torch.futures.Future[Tensor] = torch.futures.Future()
+    done.set_result(bucket.buffer())
+    return done
+
+
+def freeze(model: nn.Module, names: list[str]) -> None:
+    """No gradients for these modules, and no new BatchNorm statistics."""
+    modules = dict(model.named_modules())
+    for name in names:
+        if name not in modules:
+            children = ", ".join(name for name, _ in model.named_children())
+            hint = nearest(name, modules) or f"; the top-level ones are {children}"
+            raise UserError(f"freeze: the model has no module '{name}'{hint}")
+        for layer in modules[name].requires_grad_(False).modules():
+            if isinstance(layer, _BatchNorm):
+                layer.eval()
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise UserError("freeze leaves nothing to train")
+
+
+def sync_gradients(net: nn.Module, enabled: bool) -> AbstractContextManager[None]:
+    """Around forward and backward. Only a step's last pass needs to exchange gradients."""
+    no_sync = getattr(net, "no_sync", nullcontext)
+    return nullcontext() if enabled else no_sync()
+
+
+def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
+    """Each group gets `lr` times its own `lr_scale`, if it has one."""
+    for group in optimizer.param_groups:
+        group["lr"] = lr * group.get("lr_scale", 1.0)
+
+
+class StepGuard:
+    """Undoes a step whose gradient is not finite, on the device, so the host never waits.
+
+    DDP spreads one rank's NaN to all, so the gradient norm gives every rank the same verdict.
+    """
+
+    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        if not all(group.get("fused") for group in optimizer.param_groups):
+            raise ValueError("only an optimiser with fused=True can skip a step on the device")
+        self.optimizer = optimizer
+        norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        self.statistics = [(now, now.clone()) for layer in norms for now in layer.buffers()]
+
+    @contextmanager
+    def skip_unless_finite(self, grad_norm: Tensor) -> Iterator[None]:
+        bad = ~grad_norm.isfinite()
+        vars(self.optimizer)["found_inf"] = bad.float()  # the flag that GradScaler uses too
+        yield
+        vars(self.optimizer).pop("found_inf", None)
+        for now, last_good in self.statistics:  # the forward pass has already spoilt these
+            torch.where(bad, last_good, now, out=now)
+            last_good.copy_(now)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each module is as it was, frozen ones included."""
+    modes = [(module, module.training) for module in model.modules()]
+    autotune = torch.backends.cudnn.benchmark
+    model.eval()
+    torch.backends.cudnn.benchmark = False  # it would tune again for every image size
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = autotune
+        for module, training in modes:
+            module.training = training

@@ -1,0 +1,186 @@
+"""The worklog: what a run says on the console, in `worklog.txt` and in its scalar files."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterator
+from logging.handlers import BufferingHandler
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import yaml
+from torch import Tensor
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from common.errors import UserError
+from common.files import atomic_write
+from common.mixture import Mixture
+from common.run import LOG_FORMAT, Run, logger
+from common.scalars import ScalarFiles
+from common.typed import to_plain
+
+T = TypeVar("T")
+LONGEST_BAD_STREAK = 100  # steps; float16 skips a dozen at most while it finds its scale
+
+
+class Worklog:
+    """Values stay on the device between log lines. All ranks call every method; rank 0 writes."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.files: ScalarFiles | None = None
+        self.bar: tqdm[Any] | None = None
+        self.pending: dict[str, list[Tensor]] = {}
+        # name: [sum, count] of the finite values on all ranks, since the last line or epoch
+        self.window: dict[str, list[float]] = {}
+        self.epoch: dict[str, list[float]] = {}
+        self.bad_streak = 0
+        self.last_loss = math.nan  # of the last epoch, or of this one so far
+
+    def open(self, done: int, mixture: Mixture, optimizer: torch.optim.Optimizer) -> None:
+        """Begin writing to the run folder. Call it once every check has passed."""
+        run = self.run
+        self.first_step = self.line_step = done
+        self.started = self.line_time = time.perf_counter()
+        self.data_seconds = 0.0
+        run.processes.any(False)  # another rank may yet fail a check
+        if not run.processes.is_main:
+            return
+        with atomic_write(run.folder / "config.yaml") as file:
+            yaml.safe_dump(to_plain(run.cfg), file, encoding="utf-8", sort_keys=False)
+        self.files = ScalarFiles(run.folder, done)
+        run.cleanup.callback(self.files.close)
+
+        console, kept = logger.handlers
+        assert isinstance(kept, BufferingHandler)
+        text = logging.FileHandler(run.folder / "worklog.txt", encoding="utf-8", errors="replace")
+        text.setFormatter(LOG_FORMAT)
+        logger.handlers = [console, text]
+        run.cleanup.callback(text.close)
+        for line in _header(run, mixture, optimizer):
+            logger.info(line)
+        for record in kept.buffer:
+            text.handle(record)
+        if sys.stdout.isatty():
+            self.bar = tqdm(
+                total=run.steps, initial=done, unit="step", leave=False, file=sys.stdout
+            )
+            run.cleanup.callback(self.bar.close)
+            run.cleanup.enter_context(logging_redirect_tqdm([logger]))
+
+    def timed(self, batches: Iterator[T]) -> Iterator[T]:
+        """The same batches; the wait for them shows as `data_time`, a share of the run's time."""
+        while True:
+            asked = time.perf_counter()
+            batch = next(batches)
+            self.data_seconds += time.perf_counter() - asked
+            yield batch
+
+    def add(self, **values: Tensor) -> None:
+        """Scalars to average until the next line. One must be named `loss`."""
+        for name, value in values.items():
+            self.pending.setdefault(name, []).append(value.detach())
+
+    def step(self, step: int, lr: float, grad_norm: Tensor) -> None:
+        """Count a step. Every `log_every` steps and at an epoch's end, write a line."""
+        run = self.run
+        self.add(grad_norm=grad_norm)
+        if self.bar is not None:
+            self.bar.update()
+        epoch_ends = step % run.epoch_steps == 0
+        if not (epoch_ends or step % run.cfg.log_every == 0 or step == run.last_step):
+            return
+        self._collect()
+        means = {name: _mean(*totals) for name, totals in self.window.items()}
+        skipped = round(self.window["skipped"][0] / run.processes.count)
+        del means["skipped"]
+        scalars = {"loss_batch": means.pop("loss"), "lr": lr, **means, "skipped": skipped}
+        self.window = {}
+        if epoch_ends:
+            scalars["loss"], self.epoch = self.last_loss, {}
+        if self.files:
+            self.files.write(step, {f"train/{name}": value for name, value in scalars.items()})
+        logger.info(self._line(step, lr, scalars["loss_batch"]))
+        if skipped:
+            logger.warning(f"Skipped {skipped} step(s): the gradient was not finite")
+        if self.bad_streak >= LONGEST_BAD_STREAK:
+            raise UserError(
+                f"no finite gradient in {self.bad_streak} steps, up to step {step}; run `check` "
+                "on the data, lower base_lr, or turn mixed_precision off"
+            )
+
+    def _collect(self) -> None:
+        """The only place where the host reads the step's values."""
+        local = {name: torch.stack(values).tolist() for name, values in self.pending.items()}
+        self.pending = {}
+        local["skipped"] = [not math.isfinite(norm) for norm in local.get("grad_norm", [])]
+        for skipped in local["skipped"]:
+            self.bad_streak = self.bad_streak + 1 if skipped else 0
+        for rank_values in self.run.processes.gather(local):
+            for name, values in rank_values.items():
+                finite = [value for value in values if math.isfinite(value)]
+                for totals in (self.window, self.epoch):
+                    total, count = totals.get(name, (0.0, 0))
+                    totals[name] = [total + math.fsum(finite), count + len(finite)]
+        if "loss" in self.epoch:
+            self.last_loss = _mean(*self.epoch["loss"])
+
+    def _line(self, step: int, lr: float, loss: float) -> str:
+        run, now = self.run, time.perf_counter()
+        seconds, passed = now - self.line_time, now - self.started
+        eta = passed / (step - self.first_step) * (run.last_step - step)
+        epoch, within = divmod(step - 1, run.epoch_steps)
+        line = (
+            f"{(step - self.line_step) / seconds:.2f} b/s,passed:{_clock(passed)},eta:{_clock(eta)},"
+            f"data_time:{self.data_seconds / seconds:.2f},lr:{lr:.5g},"
+            f"[{epoch + 1}/{run.cfg.n_total_epoch}:{within + 1}/{run.epoch_steps}] "
+            f"==> loss:{loss:.4g}"
+        )
+        self.line_step, self.line_time, self.data_seconds = step, now, 0.0
+        return line
+
+    def validation(
+        self, step: int, metrics: dict[str, float], pictures: dict[str, np.ndarray], show: list[str]
+    ) -> None:
+        """Write all the metrics and pictures; the line quotes the metrics named in `show`."""
+        if self.files:
+            self.files.write(step, {f"val/{name}": value for name, value in metrics.items()})
+            for name, picture in pictures.items():
+                self.files.write_picture(step, name, picture)
+        shown = [name for name in metrics if name.rpartition("/")[2] in show]
+        logger.info(f"val at step {step} ==> " + ",".join(f"{k}:{metrics[k]:.4g}" for k in shown))
+        self.line_step, self.line_time, self.data_seconds = step, time.perf_counter(), 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        self._collect()
+        return {"window": self.window, "epoch": self.epoch, "last_loss": self.last_loss}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.window, self.epoch = state["window"], state["epoch"]
+        self.last_loss = state["last_loss"]
+
+
+def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Iterator[str]:
+    count, precision = run.processes.count, str(run.dtype).removeprefix("torch.")
+    yield f"{count} process(es) on {run.device.type}, {precision}, torch {torch.__version__}"
+    yield (
+        f"Total batch {run.total_batch} = {count} process(es) x {run.cfg.batch_size} x "
+        f"{run.accumulation} accumulated; {run.cfg.n_total_epoch} epochs of {run.epoch_steps} steps"
+    )
+    yield from mixture.describe()
+    for group in optimizer.param_groups:
+        trained = sum(p.numel() for p in group["params"] if p.requires_grad)
+        frozen = sum(p.numel() for p in group["params"]) - trained
+        yield f"Parameters ({group.get('name', 'all')}): {trained:,} trained, {frozen:,} frozen"
+
+
+def _mean(total: float, count: float) -> float:
+    return total / count if count else math.nan
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60:02d}:{minutes % 60:02d}:{second:02d}"
