@@ -1,0 +1,1 @@
+"""One package for each paper, and the `vision` and `tools` packages that they share."""

@@ -1,0 +1,235 @@
+"""Finding stereo pairs: in the public datasets as they unpack, plain folders and list files."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from common import UserError, logger
+from methods.crestereo.pairs import Encoding, PairFiles
+from methods.vision.finding import pair_by_stem, subfolder, walk
+from methods.vision.images import IMAGE_SUFFIXES
+from methods.vision.labels import LABEL_SUFFIXES
+from methods.vision.lists import read_list
+
+
+class Layout(NamedTuple):
+    """Two patterns find the left images; templates, filled with their groups, name the rest.
+
+    {here} is the left image's folder. Where a field has several templates the first file that
+    exists is taken, but of `visibility` all.
+    """
+
+    name: str
+    left: str  # the file's name
+    right: str
+    label: tuple[str, ...]
+    right_label: tuple[str, ...] = ()
+    visibility: tuple[str, ...] = ()
+    folder: str = ".*"  # the whole path of the left image's folder
+    scene: str = "{here}"
+    label_scale: float | None = None
+    encoding: Encoding = "plain"
+
+
+def _kitti(name: str, left: str, right: str, suffix: str) -> Layout:
+    everywhere, visible = (f"{{top}}/disp_{kind}{suffix}/{{id}}_10.png" for kind in ("occ", "noc"))
+    return Layout(
+        name,
+        folder=f"(?P<top>.*)/{left}",
+        left=r"(?P<id>\d+)_10\.png",  # the _11 frames have no labels
+        right=f"{{top}}/{right}/{{id}}_10.png",
+        label=(everywhere, visible),
+        visibility=(visible,),
+        scene="{id}",
+        label_scale=256,
+    )
+
+
+LAYOUTS = (
+    Layout(
+        "CREStereo",
+        left=r"(?P<id>.+)_left\.jpg",
+        right="{here}/{id}_right.jpg",
+        label=("{here}/{id}_left.disp.png",),
+        right_label=("{here}/{id}_right.disp.png",),
+        scene="{here}/{id}",
+        label_scale=32,
+    ),
+    Layout(
+        "SceneFlow",
+        folder=r"(?P<top>.*)/(?P<frames>frames_(clean|final)pass(_webp)?)/"
+        r"(?P<sequence>((?P<split>TRAIN|TEST)/)?.+)/left",
+        left=r"(?P<id>.+)\.(?P<suffix>png|webp)",
+        right="{top}/{frames}/{sequence}/right/{id}.{suffix}",
+        label=("{top}/disparity/{sequence}/left/{id}.pfm",),
+        right_label=("{top}/disparity/{sequence}/right/{id}.pfm",),
+        scene="{top}/{sequence}",
+    ),
+    Layout(
+        "ETH3D",
+        folder=r"(?P<top>.*/two_view_training)/(?P<id>[^/]+)",
+        left=r"im0\.png",
+        right="{here}/im1.png",
+        label=("{here}/disp0GT.pfm", "{top}_gt/{id}/disp0GT.pfm"),
+        visibility=("{here}/mask0nocc.png", "{top}_gt/{id}/mask0nocc.png"),
+    ),
+    Layout(
+        "Middlebury 2014",
+        folder=r"(.*/)?(?P<id>[^/]+?)(-perfect|-imperfect)?",
+        left=r"im0\.png",
+        right="{here}/im1.png",
+        label=("{here}/disp0GT.pfm", "{here}/disp0.pfm"),
+        right_label=("{here}/disp1GT.pfm", "{here}/disp1.pfm"),
+        visibility=("{here}/mask0nocc.png",),
+        scene="{id}",
+    ),
+    Layout(
+        "Middlebury 2005/2006",
+        folder=r"(?P<top>.*?)(/Illum\d/Exp\d)?",
+        left=r"view1\.png",
+        right="{here}/view5.png",
+        label=("{top}/disp1.png",),
+        right_label=("{top}/disp5.png",),
+        scene="{top}",
+        encoding="middlebury2006",
+    ),
+    Layout(
+        "Middlebury 2003",
+        left=r"im2\.(?P<suffix>png|ppm)",
+        right="{here}/im6.{suffix}",
+        label=("{here}/disp2.png", "{here}/disp2.pgm"),
+        right_label=("{here}/disp6.png", "{here}/disp6.pgm"),
+        encoding="middlebury2003",
+    ),
+    _kitti("KITTI 2015", "image_2", "image_3", suffix="_0"),
+    _kitti("KITTI 2012", "colored_0", "colored_1", suffix=""),
+    Layout(
+        "Sintel",
+        folder=r"(?P<top>.*)/(?P<frames>clean|final)_left/(?P<sequence>[^/]+)",
+        left=r"(?P<id>.+\.png)",
+        right="{top}/{frames}_right/{sequence}/{id}",
+        label=("{top}/disparities/{sequence}/{id}",),
+        visibility=("{top}/occlusions/{sequence}/{id}", "{top}/outofframe/{sequence}/{id}"),
+        scene="{sequence}",
+        encoding="sintel",
+    ),
+    Layout(
+        "Falling Things",
+        left=r"(?P<id>.+)\.left\.jpg",
+        right="{here}/{id}.right.jpg",
+        label=("{here}/{id}.left.depth.png",),
+        right_label=("{here}/{id}.right.depth.png",),
+        encoding="falling_things",
+    ),
+    Layout(
+        "InStereo2K",
+        folder=r".*/(?P<split>train(?=/part)|test)(/part\d+)?/[^/]+|.*/(part\d+|train)/[^/]+",
+        left=r"left\.png",
+        right="{here}/right.png",
+        label=("{here}/left_disp.png",),
+        right_label=("{here}/right_disp.png",),
+        label_scale=100,
+    ),
+    Layout(
+        "side by side",
+        left=r"(?P<id>.+)_left\.png",
+        right="{here}/{id}_right.png",
+        label=tuple(f"{{here}}/{{id}}_disp{suffix}" for suffix in LABEL_SUFFIXES),
+    ),
+)
+
+
+def find_pairs(path: Path) -> list[PairFiles]:
+    """The labelled pairs in a folder or list file, given by its absolute path, in a fixed order."""
+    if path.is_file():
+        pairs = list(_listed(path))
+    elif subfolder(path, "left") and subfolder(path, "disparity"):
+        pairs = _plain(path, path)
+    else:
+        pairs = _search(path)
+    if not pairs:
+        raise UserError(
+            f"found no labelled stereo pairs in {path}; expected the folders left/, right/ and "
+            "disparity/, a list file, or a public dataset as it unpacks (see docs/crestereo.md)"
+        )
+    return pairs
+
+
+def _listed(path: Path) -> Iterator[PairFiles]:
+    for files in read_list(path, ("left", "right", "disparity", "right_disparity"), required=3):
+        name = os.path.splitext(files[0].removeprefix(f"{path.parent}/"))[0]
+        yield PairFiles(
+            name, os.path.dirname(name), files[0], files[1], files[2], (*files, None)[3]
+        )
+
+
+def _plain(folder: Path, root: Path) -> list[PairFiles]:
+    kinds = {"left": IMAGE_SUFFIXES, "right": IMAGE_SUFFIXES, "disparity": LABEL_SUFFIXES}
+    parts = []
+    for kind, suffixes in kinds.items():
+        if not (part := subfolder(folder, kind)):
+            raise UserError(f"{folder} has left/ but no {kind}/; add it, with the same file stems")
+        parts.append((part, suffixes))
+    prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+    return [
+        PairFiles(prefix + stem, os.path.dirname(prefix + stem), left, right, label)
+        for stem, (left, right, label) in pair_by_stem(parts).items()
+    ]
+
+
+def _search(root: Path) -> list[PairFiles]:
+    listing = {folder: dict.fromkeys(names) for folder, names in walk(root)}
+
+    def exists(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return name in listing[folder] if folder in listing else os.path.exists(path)
+
+    pairs, unlabelled = [], []
+    for folder, names in listing.items():
+        if folder.lower().endswith("/left") and not re.search("/(frames_|disparity)", folder):
+            if subfolder(Path(folder).parent, "disparity") or Path(folder).parent == root:
+                pairs += _plain(Path(folder).parent, root)
+                continue
+        matches = ((layout, re.fullmatch(layout.folder, folder)) for layout in LAYOUTS)
+        layouts = [(la, re.compile(la.left), match.groupdict()) for la, match in matches if match]
+        for name in names:
+            for layout, pattern, groups in layouts:
+                if match := pattern.fullmatch(name):
+                    fields = {"here": folder, **groups, **match.groupdict()}
+                    if pair := _complete(layout, f"{folder}/{name}", fields, root, exists):
+                        pairs.append(pair)
+                    else:
+                        unlabelled.append(f"{folder}/{name}")
+                    break
+    if pairs and unlabelled:  # a benchmark's test scenes, or an incomplete download
+        logger.warning(
+            f"Left out: {len(unlabelled)} pair(s) with no label, such as {unlabelled[0]}"
+        )
+    return pairs
+
+
+def _complete(
+    layout: Layout, left: str, fields: dict[str, str], root: Path, exists: Callable[[str], bool]
+) -> PairFiles | None:
+    def present(templates: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(filter(exists, (template.format_map(fields) for template in templates)))
+
+    if not (labels := present(layout.label)):
+        return None
+    if not exists(right := layout.right.format_map(fields)):
+        raise UserError(f"{left} has no partner {right} ({layout.name}); add it or remove the pair")
+    inside = f"{root.as_posix()}/"
+    return PairFiles(
+        name=left.removeprefix(inside).rpartition(".")[0],
+        scene=layout.scene.format_map(fields).removeprefix(inside),
+        left=left,
+        right=right,
+        label=labels[0],
+        right_label=next(iter(present(layout.right_label)), None),
+        visibility=present(layout.visibility),
+        encoding=layout.encoding,
+        label_scale=layout.label_scale,
+        split=(fields.get("split") or "").lower() or None,
+    )

@@ -1,0 +1,1 @@
+"""What the methods' commands and data loading share."""

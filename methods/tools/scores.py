@@ -1,0 +1,76 @@
+"""Scores over a set of samples that is spread over ranks, and over several sets."""
+
+import json
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from common import Processes, UserError, logger
+from common.files import atomic_write
+from methods.vision.images import write_png
+
+Fractions = dict[str, tuple[float, float]]  # metric: (numerator, denominator), each summed
+PICTURES_PER_SET = 4
+
+
+class Report(NamedTuple):
+    metrics: dict[str, float]  # flat; with several sets, their mean beside each "<set>/<metric>"
+    pictures: dict[str, np.ndarray]  # RGB
+
+
+class Tally:
+    """One rank's results for one set."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.scored: list[Fractions] = []
+        self.skipped: list[str] = []  # for each sample that could not be scored, the reason
+        self.pictures: dict[str, np.ndarray] = {}
+
+    def report(self, processes: Processes) -> Report:
+        """The whole set's results. `fsum` makes them the same for any number of ranks."""
+        tallies: list[Tally] = processes.gather(self)
+        scored = [sample for tally in tallies for sample in tally.scored]
+        skipped = [reason for tally in tallies for reason in tally.skipped]
+        if not scored:
+            raise UserError(f"no sample of {self.name} could be scored: {skipped[0]}")
+        if skipped:
+            logger.warning(f"Not scored, {len(skipped)} of {self.name}: {'; '.join(skipped[:5])}")
+        metrics: dict[str, float] = {"count": len(scored), "skipped": len(skipped)}
+        for name in dict.fromkeys(name for sample in scored for name in sample):
+            above, below = zip(*(sample[name] for sample in scored if name in sample), strict=True)
+            metrics[name] = math.fsum(above) / math.fsum(below)
+        return Report(metrics, {k: v for tally in tallies for k, v in tally.pictures.items()})
+
+
+def combine(reports: dict[str, Report]) -> Report:
+    """Counts add up; a metric is the mean over the sets that have it."""
+    pictures = {name: image for r in reports.values() for name, image in r.pictures.items()}
+    metrics: dict[str, float] = {}
+    for name in dict.fromkeys(name for report in reports.values() for name in report.metrics):
+        values = [report.metrics[name] for report in reports.values() if name in report.metrics]
+        metrics[name] = sum(values) if name in ("count", "skipped") else sum(values) / len(values)
+    for set_name, report in reports.items() if len(reports) > 1 else ():
+        metrics |= {f"{set_name}/{name}": value for name, value in report.metrics.items()}
+    return Report(metrics, pictures)
+
+
+def table(metrics: dict[str, float]) -> str:
+    """A row for each metric, and a column for each set."""
+    sets = list(dict.fromkeys(name.rpartition("/")[0] for name in metrics))
+    rows = [["", *(name or "all" for name in sets)]]
+    for metric in (name for name in metrics if "/" not in name):
+        values = (metrics.get(f"{name}/{metric}" if name else metric) for name in sets)
+        rows.append([metric, *("-" if value is None else f"{value:.5g}" for value in values)])
+    widths = [max(len(row[column]) for row in rows) + 2 for column in range(len(rows[0]))]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def write_report(report: Report, folder: Path) -> None:
+    finite = {k: value if math.isfinite(value) else None for k, value in report.metrics.items()}
+    with atomic_write(folder / "metrics.json") as file:
+        file.write(json.dumps(finite, indent=1).encode() + b"\n")
+    for name, picture in report.pictures.items():
+        write_png(folder / "pictures" / f"{name}.png", picture)

@@ -1,0 +1,78 @@
+"""Data sources as configs name them, and the share of each that is held out for validation."""
+
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from common import Positive, UserError
+
+BUILTIN = "builtin"
+MOST_HELD_OUT = 100  # samples scored per source: validation must stay cheap beside an epoch
+S = TypeVar("S", bound="Source")
+
+
+@dataclass
+class Source:
+    path: str  # "builtin", a folder or a list file
+    weight: Positive | None = None  # relative share of the training stream
+    label_scale: Positive | None = None  # overrides the layout's own, and the top-level key
+    name: str | None = None  # in logs and metrics; by default the path's last part
+
+    def location(self, key: str) -> Path:
+        """The folder or file, absolute. `key` is the setting that named it."""
+        path = Path(os.path.abspath(os.path.expanduser(self.path.replace("\\", "/"))))
+        if not path.exists():
+            raise UserError(
+                f"{key}: {path} does not exist; give a folder, a list file or '{BUILTIN}'"
+            )
+        return path
+
+
+def named_sources(kind: type[S], setting: str | S | Sequence[str | S] | None) -> dict[str, S]:
+    """The sources of a `*_data_path` setting, under distinct names that are safe in file names."""
+    if setting is None:
+        return {}
+    items = setting if isinstance(setting, list | tuple) else [setting]
+    sources: dict[str, S] = {}
+    for item in items:
+        source = item if isinstance(item, kind) else kind(str(item))
+        stem = source.name or os.path.basename(os.path.abspath(source.path))
+        name = stem = re.sub(r"[^\w.-]", "_", stem)
+        while name in sources:
+            name = f"{stem}-{len(sources) + 1}" if name == stem else f"{name}_"
+        sources[name] = source
+    return sources
+
+
+def hold_out(
+    folders: Sequence[str], names: Sequence[str], share: float
+) -> tuple[list[int], list[int]]:
+    """Indices for training and for validation; a single sample is never held out.
+
+    Whole folders go where there are several, since the frames of one folder look alike. The
+    choice follows a hash of the names, so it depends on neither the seed nor the data's place.
+    """
+    groups = folders if len(set(folders)) > 1 else names
+    sizes = Counter(groups)
+    wanted = min(max(1, round(share * len(groups))), MOST_HELD_OUT)
+    shuffled = sorted(sizes, key=lambda group: (zlib.crc32(os.fsencode(group)), group))
+    # A folder far larger than the share would take too much from training.
+    fitting = [group for group in shuffled if sizes[group] <= 2 * max(wanted, share * len(groups))]
+    held, count = set(), 0
+    for group in (fitting or [min(shuffled, key=sizes.__getitem__)])[: len(sizes) - 1]:
+        if count < wanted:
+            held.add(group)
+            count += sizes[group]
+    training = [i for i, group in enumerate(groups) if group not in held]
+    validation = [i for i, group in enumerate(groups) if group in held]
+    return training, [validation[i] for i in spread(len(validation), MOST_HELD_OUT)]
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` evenly spaced indices below `count`."""
+    return [i * count // min(count, most) for i in range(min(count, most))]

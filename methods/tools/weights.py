@@ -1,0 +1,137 @@
+"""WEIGHTS in every form: our checkpoints, run folders, authors' files and published names."""
+
+import http.client
+import io
+import json
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from common import UserError, logger
+from common.files import atomic_write, read_bytes, read_torch_file
+from common.typed import nearest
+
+
+class Weights(NamedTuple):
+    path: Path
+    tensors: dict[str, Tensor]
+    config: dict[str, Any]  # of the run that trained them; empty for an authors' file
+
+
+def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
+    """`published` maps a model's name to its address. A run folder stands for its best.pth."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        files = [path / folder / f for folder in ("models", "") for f in ("best.pth", "latest.pth")]
+        if not (found := [file for file in files if file.is_file()]):
+            raise UserError(f"{path} has no models/best.pth or models/latest.pth")
+        path = found[0]
+    elif not path.exists():
+        if str(name) not in published:
+            hint = nearest(str(name), published) or f"; published models: {', '.join(published)}"
+            raise UserError(f"there is no weights file or run folder {name}{hint}")
+        path = _download(str(name), published[str(name)])
+
+    reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
+    content = reader.get(path.suffix.lower(), read_torch_file)(path)
+    stored = next(
+        (content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)),
+        content,
+    )
+    tensors = {
+        str(key).removeprefix("_orig_mod.").removeprefix("module."): torch.as_tensor(value)
+        for key, value in stored.items()
+        if isinstance(value, Tensor | np.ndarray)
+    }
+    if not tensors:
+        raise UserError(f"{path} holds no tensors, at its top or under 'state_dict'")
+    return Weights(path, tensors, content.get("config", {}) if "format_version" in content else {})
+
+
+def load_into(model: nn.Module, weights: Weights, strict: bool = True) -> None:
+    """A mismatch is an error; without `strict` what fits is loaded and the rest is reported."""
+    wanted, given = model.state_dict(), weights.tensors
+    fitting = {k: v for k, v in given.items() if k in wanted and v.shape == wanted[k].shape}
+    left_out = {
+        "missing": [name for name in wanted if name not in given],
+        "misshapen": [name for name in given if name in wanted and name not in fitting],
+        "unexpected": [name for name in given if name not in wanted],
+    }
+    summary = f"{len(fitting)} tensors loaded" + "".join(
+        f", {len(names)} {kind} ({', '.join(names[:6])}{', ...' * (len(names) > 6)})"
+        for kind, names in left_out.items()
+        if names
+    )
+    if not fitting or (strict and any(left_out.values())):
+        remedy = "; to train from the part that fits, set strict_load=false" if fitting else ""
+        summary = summary.replace("loaded", "fit", 1)
+        raise UserError(f"{weights.path} is not a {type(model).__name__}: {summary}{remedy}")
+    model.load_state_dict(fitting, strict=False)
+    logger.info(f"Weights from {weights.path}: {summary}")
+
+
+def export_weights(model: nn.Module, config: dict[str, Any], form: str, path: Path) -> None:
+    """'authors': a bare state dict. 'safetensors': the same tensors, and the run's config."""
+    if (form == "safetensors") != (path.suffix.lower() == ".safetensors"):
+        raise UserError(f"{path}: the name must end in .safetensors for that format, and only then")
+    tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    with atomic_write(path) as file:
+        if form == "safetensors":
+            file.write(safetensors.torch.save(tensors, {"config": json.dumps(config)}))
+        else:
+            torch.save(tensors, file)
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            config = json.loads((file.metadata() or {}).get("config", "{}"))
+        tensors = safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, ValueError):
+        raise UserError(f"{path} is cut short or damaged; use another copy") from None
+    return {"state_dict": tensors, "config": config, "format_version": 1}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Rebuilds NumPy arrays and plain containers, and refuses everything else."""
+
+    ALLOWED = frozenset(
+        [("collections", "OrderedDict"), ("numpy", "dtype"), ("numpy", "ndarray")]
+        + [("numpy._core.multiarray", name) for name in ("_reconstruct", "scalar")]
+        + [("numpy._core.numeric", "_frombuffer"), ("_codecs", "encode")]
+    )
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.")
+        if (module, name) not in self.ALLOWED:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is never run")
+        return super().find_class(module, name)
+
+
+def _read_pickled_arrays(path: Path) -> dict[str, Any]:
+    """A MegEngine checkpoint."""
+    raw = read_bytes(path)
+    try:
+        return dict(_ArrayUnpickler(io.BytesIO(raw)).load())
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise UserError(f"{path} is not a whole file of plain arrays: {error}") from None
+
+
+def _download(name: str, url: str) -> Path:
+    path = Path(torch.hub.get_dir()) / "checkpoints" / f"{name}.pth"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(url, str(path))
+            read_torch_file(path)
+        except (OSError, http.client.HTTPException, UserError) as error:
+            path.unlink(missing_ok=True)  # a quota page must not stay in the cache
+            raise UserError(
+                f"could not download {name} from {url} ({error}); fetch it yourself and give its path"
+            ) from None
+    return path

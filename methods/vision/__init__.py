@@ -1,0 +1,1 @@
+"""Image, label and point-cloud files, cameras, colour maps and the built-in scenes."""

@@ -1,0 +1,63 @@
+"""Finding files, and pairing them by name: never by their place in a sorted list."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from common import UserError
+
+
+def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder at or below `root` with its file names, sorted, following links.
+
+    Hidden files and the folders that archivers and file servers add are left out.
+    """
+
+    def visit(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+        real = os.path.realpath(folder)
+        if real in ancestors:  # a link back up the tree
+            return
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((entry.name, entry.is_dir()) for entry in listing)
+        except OSError as error:
+            raise UserError(f"cannot list {folder}: {error.strerror}") from None
+        entries = [e for e in entries if e[0][0] != "." and e[0] not in ("__MACOSX", "@eaDir")]
+        yield folder, [name for name, is_folder in entries if not is_folder]
+        for name, is_folder in entries:
+            if is_folder:
+                yield from visit(f"{folder}/{name}", (*ancestors, real))
+
+    return visit(root.as_posix(), ())
+
+
+def files_by_stem(root: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
+    """Paths by their relative path without its suffix, such as 'day1/0007'."""
+    found: dict[str, str] = {}
+    prefix = len(root.as_posix()) + 1
+    for folder, names in walk(root):
+        for name in names:
+            if name.lower().endswith(suffixes):
+                path = f"{folder}/{name}"
+                stem = path[prefix : path.rindex(".")]
+                if found.setdefault(stem, path) != path:
+                    raise UserError(f"{found[stem]} and {path} have the same stem; remove one")
+    return found
+
+
+def pair_by_stem(folders: Sequence[tuple[Path, tuple[str, ...]]]) -> dict[str, list[str]]:
+    """For each file of the first folder, itself and its partners in the others, by stem."""
+    first, *others = (files_by_stem(folder, suffixes) for folder, suffixes in folders)
+    for (folder, suffixes), files in zip(folders[1:], others, strict=True):
+        if alone := [stem for stem in first if stem not in files]:
+            more = f" ({len(alone) - 1} more have none)" if len(alone) > 1 else ""
+            raise UserError(
+                f"{first[alone[0]]} has no partner {folder / alone[0]}.*{more}; add it, as "
+                f"{', '.join(suffixes)}, or remove the image"
+            )
+    return {stem: [path, *(files[stem] for files in others)] for stem, path in first.items()}
+
+
+def subfolder(root: Path, name: str) -> Path | None:
+    """The folder of that name, in any letter case."""
+    return next((p for p in sorted(root.iterdir()) if p.name.lower() == name and p.is_dir()), None)

@@ -1,0 +1,76 @@
+"""Pictures in and out. Images are RGB (H, W, 3) uint8, turned as their EXIF tag says."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from common import UserError
+from common.files import atomic_write, read_bytes
+
+# Loader workers are the parallelism. OpenCV's own pool, once used, can hang a forked worker.
+cv2.setNumThreads(0)
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def decode(path: Path) -> np.ndarray:
+    """(H, W) or BGR (H, W, 3) at the stored bit depth, without alpha.
+
+    Images and labels both come through here, so one rule for EXIF rotation holds for both.
+    `imdecode` refuses a cut JPEG, which `imread` would pad with grey.
+    """
+    raw = np.frombuffer(read_bytes(path), np.uint8)
+    try:
+        pixels = cv2.imdecode(raw, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise UserError(f"{path} is cut short, damaged or not an image; replace or remove it")
+    return pixels
+
+
+def read_image(path: Path) -> np.ndarray:
+    pixels = decode(path)
+    if pixels.dtype == np.uint16:
+        pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
+    if pixels.dtype != np.uint8:
+        raise UserError(f"{path} holds {pixels.dtype} values; images must have 8 or 16 bits")
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB)
+
+
+def write_png(path: Path, image: np.ndarray) -> None:
+    """RGB (H, W, 3) or grey (H, W), uint8."""
+    with atomic_write(path) as file:
+        file.write(
+            cv2.imencode(".png", image[..., ::-1] if image.ndim == 3 else image)[1].tobytes()
+        )
+
+
+def channels_first(image: np.ndarray) -> np.ndarray:
+    """(H, W, 3) or (H, W) to (C, H, W), as a loader ships it."""
+    return np.ascontiguousarray(np.atleast_3d(image).transpose(2, 0, 1))
+
+
+def channels_last(image: torch.Tensor) -> np.ndarray:
+    """(3, H, W) on any device to (H, W, 3)."""
+    return image.permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+def image_tensor(image: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A user's grey, RGB or RGBA array to a network's input: (1, 3, H, W), float32 in [0, 1]."""
+    if image.ndim not in (2, 3) or np.atleast_3d(image).shape[2] not in (1, 3, 4):
+        raise ValueError(f"expected an image of shape (H, W, 3), got {image.shape}")
+    if image.dtype in (np.uint8, np.uint16):
+        pixels = image.astype(np.float32) / np.iinfo(image.dtype).max
+    elif image.dtype.kind == "f" and -0.5 < image.min() and image.max() < 1.5:
+        pixels = image.astype(np.float32)
+    else:
+        raise ValueError(f"expected uint8, or floats in [0, 1]; got {image.dtype} to {image.max()}")
+    return torch.from_numpy(channels_first(pixels)[:3]).to(device).expand(1, 3, -1, -1)
+
+
+def size_text(image: np.ndarray) -> str:
+    return f"{image.shape[1]}x{image.shape[0]}"

@@ -1,0 +1,83 @@
+"""Maps of one number per pixel (disparity, depth), from PFM, NumPy, PNG and TIFF files."""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from common import UserError
+from common.files import atomic_write, read_bytes
+from methods.vision.images import decode
+
+LABEL_SUFFIXES = (".pfm", ".npy", ".npz", ".png", ".pgm", ".tif", ".tiff")
+_PFM_HEADER = re.compile(rb"(P[fF])\s+(\d+)\s+(\d+)\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \t]*\r?\n")
+
+
+class MissingScale(UserError):
+    """A fault of the settings, not of one file."""
+
+
+def read_label(path: Path, scale: float | None) -> np.ndarray:
+    """(H, W) float32, with 0 wherever the file has no positive, finite value.
+
+    Integers are divided by `scale`, and need one. Floats are taken as they are.
+    """
+    stored = read_map(path)
+    if stored.dtype.kind != "f":
+        if scale is None:
+            raise MissingScale(
+                f"{path} holds integers, and their unit is never guessed: set label_scale, the "
+                "number that divides a stored value (256 for KITTI-style PNGs, 1 for none)"
+            )
+        stored = stored / np.float32(scale)
+    label = stored.astype(np.float32)
+    label[~(np.isfinite(label) & (label > 0))] = 0
+    return label
+
+
+def read_map(path: Path) -> np.ndarray:
+    """(H, W), with the values and type as stored."""
+    suffix = path.suffix.lower()
+    reader = {".pfm": read_pfm, ".npy": _read_numpy, ".npz": _read_numpy}.get(suffix, decode)
+    stored = reader(path)
+    if stored.ndim == 3 and stored.shape[0] == 1:
+        stored = stored[0]
+    if stored.ndim == 3 and stored.shape[2] in (1, 3):
+        first = np.broadcast_to(stored[..., :1], stored.shape)
+        if not np.array_equal(stored, first, equal_nan=True):
+            raise UserError(f"{path} is a colour picture; a label has one value for each pixel")
+        stored = stored[..., 0]
+    if stored.ndim != 2 or stored.dtype.kind not in "fiu":
+        raise UserError(f"{path} holds {stored.dtype} {stored.shape}, not a map of numbers (H, W)")
+    return stored
+
+
+def read_pfm(path: Path) -> np.ndarray:
+    """Of the header's scale only the sign counts: Middlebury stores 1/255 there."""
+    raw = read_bytes(path)
+    if not (header := _PFM_HEADER.match(raw)):
+        raise UserError(f"{path} does not start with a PFM header")
+    shape = int(header[3]), int(header[2]), 3 if header[1] == b"PF" else 1
+    count, found = shape[0] * shape[1] * shape[2], len(raw) - header.end()
+    if not count or found < 4 * count or raw[header.end() + 4 * count :].strip():
+        raise UserError(f"{path} is cut or damaged: {found} bytes of data, expected {4 * count}")
+    values = np.frombuffer(raw, "<f4" if header[4] == b"-" else ">f4", count, header.end())
+    return values.reshape(shape)[::-1]  # stored bottom row first
+
+
+def _read_numpy(path: Path) -> np.ndarray:
+    try:
+        content = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False)
+        arrays = [content] if isinstance(content, np.ndarray) else list(content.values())
+    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile):
+        raise UserError(f"{path} is cut short, damaged or not a plain NumPy array") from None
+    if len(arrays) != 1:
+        raise UserError(f"{path} holds {len(arrays)} arrays; a label file must hold one")
+    return arrays[0]
+
+
+def write_npy(path: Path, values: np.ndarray) -> None:
+    with atomic_write(path) as file:
+        np.save(file, values.astype(np.float32))
