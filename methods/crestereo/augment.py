@@ -1,4 +1,4 @@
-"""The authors' augmentation, with one warp from the frame to the crop and sparse labels kept right."""
+"""The authors' augmentation, as one warp from frame to crop, with sparse labels kept right."""
 
 import cv2
 import numpy as np

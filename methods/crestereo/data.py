@@ -91,13 +91,15 @@ def load_data(cfg: StereoSettings) -> tuple[list[TrainingSet], list[ValidationSe
     return training, validation
 
 
-def training_set(name: str, source: StereoSource, cfg: StereoSettings) -> TrainingSet:
+def training_set(
+    name: str, source: StereoSource, cfg: StereoSettings, key: str = "training_data_path"
+) -> TrainingSet:
     augmentation = replace(cfg.augment, scale=source.scale or cfg.augment.scale)
     if source.path == BUILTIN:  # just large enough to fill the crop at the smallest scale
         height, width = (math.ceil(side / min(augmentation.scale)) for side in cfg.crop)
         pairs = builtin_pairs("train", (height, width))
     else:
-        pairs = _files(source, "train", "training_data_path", cfg)
+        pairs = _files(source, "train", key, cfg)
     return TrainingSet(name, pairs, source.weight, augmentation, cfg)
 
 

@@ -188,10 +188,9 @@ def _search(root: Path) -> list[PairFiles]:
 
     pairs, unlabelled = [], []
     for folder, names in listing.items():
-        if folder.lower().endswith("/left") and not re.search("/(frames_|disparity)", folder):
-            if subfolder(Path(folder).parent, "disparity") or Path(folder).parent == root:
-                pairs += _plain(Path(folder).parent, root)
-                continue
+        if _is_plain_left(Path(folder), root):
+            pairs += _plain(Path(folder).parent, root)
+            continue
         matches = ((layout, re.fullmatch(layout.folder, folder)) for layout in LAYOUTS)
         layouts = [(la, re.compile(la.left), match.groupdict()) for la, match in matches if match]
         for name in names:
@@ -208,6 +207,13 @@ def _search(root: Path) -> list[PairFiles]:
             f"Left out: {len(unlabelled)} pair(s) with no label, such as {unlabelled[0]}"
         )
     return pairs
+
+
+def _is_plain_left(folder: Path, root: Path) -> bool:
+    """SceneFlow has folders called left/ too, but its labels are in another tree."""
+    if folder.name.lower() != "left" or re.search("/frames_(clean|final)pass", folder.as_posix()):
+        return False
+    return folder.parent == root or subfolder(folder.parent, "disparity") is not None
 
 
 def _complete(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from common import Amount, Count, Positive, Share, UserError
+from common import Amount, Count, Index, Positive, Share, UserError
 from common.typed import Bounds
 from methods.tools.sources import Source
 
@@ -59,3 +59,14 @@ class StereoSettings:
             if side % 16 or side < 32:
                 raise UserError(f"{key} must be a multiple of 16 and at least 32, not {side}")
         return self.image_height, self.image_width
+
+
+@dataclass
+class CommandSettings(StereoSettings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
+    num_workers: Index = 2  # evaluate: loader processes
+    most_pairs: Count | None = 1000  # check: pairs read from each source, evenly spread; null: all
+    calibration: str | None = None  # predict: a calibration file, or a folder of <stem>.txt
+    intrinsics: tuple[Positive, Positive, float, float] | None = None  # or [fx, fy, cx, cy], px
+    baseline: Positive | None = None  # with intrinsics; depth comes out in its unit
+    doffs: float = 0.0  # with intrinsics: the right camera's cx minus the left one's

@@ -3,15 +3,20 @@
 import argparse
 import dataclasses
 import logging
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from common import UserError, logger
+from common import Processes, join_processes, logger
 from common.config import OVERRIDE, describe, override
 from common.typed import convert
 
 C = TypeVar("C")
+# These describe the machine or the data that trained the weights, not the weights.
+NOT_INHERITED = {"device", "num_workers", "label_scale"}
 
 
 def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Namespace:
@@ -49,24 +54,49 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
     add("sample-data", "write unseen built-in scenes as plain folders", "folder")
 
     words = sys.argv[1:]
-    overrides = [word for word in words if OVERRIDE.fullmatch(word) and not word.startswith("-")]
+    overrides = [
+        word
+        for word in words
+        if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
+    ]
     arguments = parser.parse_args([word for word in words if word not in overrides])
+    if overrides and arguments.command == "export":
+        parser.error(f"export takes no keys, got: {' '.join(overrides)}")
     arguments.overrides = overrides
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
     return arguments
 
 
-def settings_from(kind: type[C], config: dict[str, Any], overrides: list[str]) -> C:
+def settings_from(kind: type[C], saved: dict[str, Any], overrides: list[str]) -> C:
     """The defaults, then what a checkpoint's config says of them, then the command line."""
     names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    saved = convert(kind, {name: value for name, value in config.items() if name in names})
-    return override(saved, overrides)
+    kept = {name: saved[name] for name in names - NOT_INHERITED if name in saved}
+    return override(convert(kind, kept), overrides)
 
 
-def refuse_overwrite(target: Path, source: Path) -> None:
-    if target.exists() and target.samefile(source):
-        raise UserError(f"{target} is the input; give another --out")
+def with_data(cfg: C, key: str, data: str, saved: dict[str, Any] | None = None) -> C:
+    """`cfg` with DATA under `key`. A source of the `saved` run keeps the label_scale it had."""
+    if not os.path.exists(data):  # 'builtin', or sources in YAML
+        return override(cfg, [f"{key}={data}"])
+    source: dict[str, Any] = {"path": data}
+    if saved and vars(cfg)["label_scale"] is None:
+        for setting in (saved.get("training_data_path"), saved.get("validation_data_path")):
+            for used in setting if isinstance(setting, list) else filter(None, [setting]):
+                used = used if isinstance(used, dict) else {"path": used}
+                if os.path.realpath(used["path"]) == os.path.realpath(data):
+                    source = used
+                    cfg = convert(type(cfg), {"label_scale": saved.get("label_scale")}, current=cfg)
+    return convert(type(cfg), {key: source}, current=cfg)
+
+
+@contextmanager
+def command_processes(device: str) -> Iterator[Processes]:
+    """This process alone, or under torchrun all of them; only rank 0 then speaks."""
+    processes = join_processes(device)
+    logger.setLevel(logging.INFO if processes.is_main else logging.ERROR)
+    yield processes
+    processes.close()
 
 
 def _path(text: str) -> Path:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from common import UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
+from common.resume import require_known_format
 from common.typed import nearest
 
 
@@ -39,6 +40,7 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
+    require_known_format(content, path)
     stored = next(
         (content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)),
         content,
@@ -75,16 +77,19 @@ def load_into(model: nn.Module, weights: Weights, strict: bool = True) -> None:
     logger.info(f"Weights from {weights.path}: {summary}")
 
 
-def export_weights(model: nn.Module, config: dict[str, Any], form: str, path: Path) -> None:
+def export_weights(model: nn.Module, source: Weights, form: str, path: Path) -> None:
     """'authors': a bare state dict. 'safetensors': the same tensors, and the run's config."""
     if (form == "safetensors") != (path.suffix.lower() == ".safetensors"):
         raise UserError(f"{path}: the name must end in .safetensors for that format, and only then")
+    if path.exists() and path.samefile(source.path):
+        raise UserError(f"{path} is the input; give another --out")
     tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     with atomic_write(path) as file:
         if form == "safetensors":
-            file.write(safetensors.torch.save(tensors, {"config": json.dumps(config)}))
+            file.write(safetensors.torch.save(tensors, {"config": json.dumps(source.config)}))
         else:
             torch.save(tensors, file)
+    logger.info(f"Wrote {path}")
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
@@ -132,6 +137,7 @@ def _download(name: str, url: str) -> Path:
         except (OSError, http.client.HTTPException, UserError) as error:
             path.unlink(missing_ok=True)  # a quota page must not stay in the cache
             raise UserError(
-                f"could not download {name} from {url} ({error}); fetch it yourself and give its path"
+                f"could not download {name} from {url} ({error}); "
+                "fetch it yourself and give its path"
             ) from None
     return path

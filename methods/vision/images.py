@@ -65,7 +65,7 @@ def image_tensor(image: np.ndarray, device: torch.device) -> torch.Tensor:
         raise ValueError(f"expected an image of shape (H, W, 3), got {image.shape}")
     if image.dtype in (np.uint8, np.uint16):
         pixels = image.astype(np.float32) / np.iinfo(image.dtype).max
-    elif image.dtype.kind == "f" and -0.5 < image.min() and image.max() < 1.5:
+    elif image.dtype.kind == "f" and image.min() > -0.5 and image.max() < 1.5:
         pixels = image.astype(np.float32)
     else:
         raise ValueError(f"expected uint8, or floats in [0, 1]; got {image.dtype} to {image.max()}")

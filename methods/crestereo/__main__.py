@@ -1,0 +1,85 @@
+"""python -m methods.crestereo predict | evaluate | check | export | sample-data"""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import common
+from methods.crestereo.check import check
+from methods.crestereo.data import builtin_pairs, validation_sets
+from methods.crestereo.predict import predict
+from methods.crestereo.scoring import score
+from methods.crestereo.settings import CommandSettings
+from methods.crestereo.weights import build, read_weights
+from methods.tools.commands import command_processes, parse_command, settings_from, with_data
+from methods.tools.scores import table, write_report
+from methods.tools.weights import export_weights
+from methods.vision.images import write_png
+from methods.vision.labels import write_npy
+
+QUICK_START_SIZE = {"image_height": 32, "image_width": 64}
+# Typed after a command, these training keys can only mean their counterparts in inference.
+COUNTERPARTS = {"iters": "inference.iters", "max_disp": "eval_max_disp"}
+
+
+def settings(arguments: Namespace, saved: dict[str, Any]) -> CommandSettings:
+    typed = (word.partition("=") for word in arguments.overrides)
+    implied = [f"{COUNTERPARTS[key]}={value}" for key, _, value in typed if key in COUNTERPARTS]
+    return settings_from(CommandSettings, saved, implied + arguments.overrides)
+
+
+def run_predict(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings(arguments, weights.config)
+    with command_processes(cfg.device) as processes:
+        if processes.is_main:
+            left, right = (Path(path).expanduser() for path in (arguments.left, arguments.right))
+            predict(build(weights, processes.device), left, right, arguments.out, cfg)
+
+
+def run_evaluate(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings(arguments, weights.config)
+    cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
+    sets = validation_sets(cfg, key="DATA")
+    with command_processes(cfg.device) as processes:
+        report = score(build(weights, processes.device), sets, cfg, processes, cfg.num_workers)
+        if processes.is_main:
+            print(table(report.metrics))
+            write_report(report, arguments.out)
+
+
+def run_check(arguments: Namespace) -> None:
+    check(with_data(settings(arguments, {}), "training_data_path", arguments.data), arguments.out)
+
+
+def run_export(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    export_weights(build(weights), weights, arguments.format, arguments.out)
+
+
+def run_sample_data(arguments: Namespace) -> None:
+    cfg, folder = settings(arguments, QUICK_START_SIZE), Path(arguments.folder).expanduser()
+    scenes = builtin_pairs("sample", (cfg.image_height, cfg.image_width))
+    if taken := [name for name in ("left", "right", "disparity") if (folder / name).exists()]:
+        raise common.UserError(f"{folder / taken[0]} exists already; give a new folder")
+    for scene in scenes:
+        pair = scene.read()
+        write_png(folder / "left" / f"{scene.name}.png", pair.left)
+        write_png(folder / "right" / f"{scene.name}.png", pair.right)
+        write_npy(folder / "disparity" / f"{scene.name}.npy", pair.disparity)
+    print(f"Wrote {len(scenes)} pairs to {folder}")
+
+
+COMMANDS = {
+    "predict": run_predict,
+    "evaluate": run_evaluate,
+    "check": run_check,
+    "export": run_export,
+    "sample-data": run_sample_data,
+}
+
+if __name__ == "__main__":
+    with common.clean_errors():
+        parsed = parse_command("crestereo", ["left", "right"], CommandSettings)
+        COMMANDS[parsed.command](parsed)
