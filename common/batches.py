@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 from common.errors import UserError
-from common.mixture import Mixture, Purpose, generator
+from common.mixture import MODEL, Mixture, generator
 from common.processes import Interrupted, Processes
 from common.run import Run
 
@@ -33,7 +33,7 @@ def _stream(mixture: Mixture, run: Run) -> Generator[Any]:
             if isinstance(batch, UserError):
                 raise batch
             # Dropout, too, then depends on the position alone: no generator state needs saving.
-            torch.manual_seed(generator(run.cfg.seed, Purpose.MODEL, start).integers(2**32))
+            torch.manual_seed(generator(run.cfg.seed, MODEL, start).integers(2**32))
             run.samples_seen += stride
             yield batch
 
@@ -68,35 +68,27 @@ class _Batches(torch.utils.data.Dataset[Any]):
 def _load(
     batches: _Batches, starts: Sequence[int], device: torch.device, workers: int
 ) -> Generator[Any]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
-        loader = DataLoader(
-            batches,
-            batch_size=None,
-            sampler=starts,
-            num_workers=workers,
-            pin_memory=device.type == "cuda",
-            worker_init_fn=_outlive_stop_signals,
-            generator=torch.Generator(),  # or starting the loader would draw from the model's
-        )
-        loaded = iter(loader)
-    for batch in loaded:
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=starts,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_outlive_stop_signals,
+        generator=torch.Generator(),  # or starting the loader would draw from the model's
+    )
+    for batch in loader:
         if not isinstance(batch, UserError):
-            batch = type(batch)(*(_to_device(value, device) for value in batch))
+            batch = type(batch)(*(tensor.to(device, non_blocking=True) for tensor in batch))
         yield batch
-
-
-def _to_device(value: Any, device: torch.device) -> Any:
-    return value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
 
 
 def _outlive_stop_signals(_: int) -> None:
     """torchrun and schedulers signal workers too. One that died would crash its rank unsaved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if not hasattr(signal, "sigwaitinfo"):  # macOS and Windows
-        if hasattr(os, "setpgid"):
-            os.setpgid(0, 0)
-        return
+    if not hasattr(signal, "sigwaitinfo"):  # macOS: leave the group that torchrun signals
+        return os.setpgid(0, 0)
     parent = multiprocessing.parent_process()
 
     def obey_only_the_parent() -> None:

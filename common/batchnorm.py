@@ -1,16 +1,11 @@
-"""BatchNorm that is right across processes and under activation checkpointing."""
+"""BatchNorm that is right across processes, on CUDA and on the CPU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.checkpoint import checkpoint
-
-T = TypeVar("T")
 
 
 class _SumOverRanks(torch.autograd.Function):
@@ -31,8 +26,7 @@ class CpuSyncBatchNorm(_BatchNorm):
     """Statistics over all ranks' batches. The stock layer, and any subclass, refuses the CPU."""
 
     def _check_input_dim(self, input: Tensor) -> None:
-        if input.dim() < 2:
-            raise ValueError(f"expected (B, C, ...), got {tuple(input.shape)}")
+        """Any (B, C, ...) will do."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
@@ -75,26 +69,3 @@ def synchronize_batchnorm(model: nn.Module, device: torch.device) -> None:
         for key in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
             setattr(new, key, getattr(old, key))  # the same tensors: the optimiser may hold them
         setattr(model, name, new.train(old.training))
-
-
-def recomputed(module: Callable[..., T], *inputs: Any, enabled: bool = True) -> T:
-    """`module(*inputs)`, keeping no activations: they are computed again in the backward pass."""
-    if not (enabled and torch.is_grad_enabled()):
-        return module(*inputs)
-    inside = module.modules() if isinstance(module, nn.Module) else ()
-    norms = [layer for layer in inside if isinstance(layer, _BatchNorm) and layer.training]
-    options = {"context_fn": lambda: (nullcontext(), _statistics_kept(norms))} if norms else {}
-    return checkpoint(module, *inputs, use_reentrant=False, **options)
-
-
-@contextmanager
-def _statistics_kept(norms: list[_BatchNorm]) -> Iterator[None]:
-    """The second forward pass must not count the batch again, so it updates copies."""
-    originals = [(norm, name, value) for norm in norms for name, value in norm.named_buffers()]
-    for norm, name, value in originals:
-        setattr(norm, name, value.clone())
-    try:
-        yield
-    finally:
-        for norm, name, value in originals:
-            setattr(norm, name, value)

@@ -7,11 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
 
 from common.errors import UserError
-from common.files import atomic_write
-from common.resume import FORMAT_VERSION, Origin, epoch_files, find_origin, restore_optimizer
+from common.files import FORMAT_VERSION, atomic_write
+from common.resume import Origin, epoch_files, find_origin, restore_optimizer
 from common.run import Run, logger
 from common.typed import to_plain
 from common.worklog import Worklog
@@ -21,44 +23,32 @@ class Checkpoints:
     """All ranks call every method. Only rank 0 touches the folder, so only its node needs it."""
 
     def __init__(
-        self,
-        run: Run,
-        log: Worklog,
-        model: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        **more: Any,
+        self, run: Run, log: Worklog, model: nn.Module, optimizer: Optimizer, **more: Any
     ) -> None:
         """`more`: whatever else has a `state_dict`, such as a GradScaler."""
         self.run, self.log, self.model, self.optimizer = run, log, model, optimizer
         self.more = {"log": log, **more}
-        self.folder = run.folder / "models"
+        self.folder, self.model_name = run.folder / "models", type(model).__name__
         self.start_weights: str | None = None  # after `resume`: for the script to load
         self.best: dict[str, Any] | None = None  # score, step, and validations since
         self.validated = False  # whether the saved step has had its validation
         self.step = 0
         self._snapshot: dict[str, Any] = {}
         self._saved_at = time.monotonic()
-        self._leaves_a_run = False
+        self._leaves_a_run = False  # whether this folder's latest.pth is another run's
         self._writer = ThreadPoolExecutor(max_workers=1)
         self._writes: list[Future[None]] = []
         run.cleanup.callback(self._wait)
 
     def resume(self) -> int:
         """Load the state to continue from, if there is one. Returns the steps already taken."""
-        run = self.run
-        try:
-            found = find_origin(run, type(self.model).__name__) if run.processes.is_main else None
-            origin: Origin = run.processes.from_main(found)
-        except UserError as error:
-            if run.processes.is_main:
-                run.processes.from_main(error)
-            raise
+        origin = self.run.processes.on_main(lambda: find_origin(self.run, self.model_name))
         self.start_weights, self.best = origin.weights, origin.best
         self._leaves_a_run = not origin.own
         if origin.state:
             self._restore(origin.state, origin)
             logger.info(f"Resuming from {origin.path}, after step {self.step}")
-        run.processes.catch_stop_signals()
+        self.run.processes.catch_stop_signals()
         return self.step
 
     def _restore(self, state: dict[str, Any], origin: Origin) -> None:
@@ -69,12 +59,12 @@ class Checkpoints:
             restore_optimizer(self.optimizer, state["optim_state_dict"])
         except (RuntimeError, ValueError, KeyError) as error:
             raise UserError(
-                f"{origin.path} does not fit this model ({' '.join(str(error).split())[:300]}). "
-                "To take the tensors that fit, use pretrained= and strict_load=false in a new log_dir"
+                f"{origin.path} does not fit this model ({' '.join(str(error).split())[:300]}); "
+                "to take what fits, use pretrained= and strict_load=false in a new log_dir"
             ) from None
         ours = "format_version" in state
         if ours and run.cfg.minibatch_per_epoch is None:
-            run.epoch_steps = state["epoch_size"]  # though the data or the batch may have grown
+            run.plan(state["epoch_size"] * run.total_batch)  # though data or batch may have grown
         exact = ours and state["epoch_size"] == run.epoch_steps
         # Otherwise go on with the next epoch, as the CREStereo port does with its own files.
         self.step = state["iters"] if exact else state["epoch"] * run.epoch_steps
@@ -114,9 +104,7 @@ class Checkpoints:
             state, remedy = "stopped early", "Raise early_stop to go on"
         elif self.step >= self.run.last_step:
             remedy = "Raise or drop stop_after_steps to go on"
-        best = (
-            f" (best score {self.best['score']:.4g}, at {self.best['step']})" if self.best else ""
-        )
+        best = " (best score {score:.4g}, at step {step})".format(**self.best) if self.best else ""
         logger.warning(
             f"The run in {self.run.folder} {state} at step {self.step}{best}. "
             f"{remedy}, or give another log_dir to start anew."
@@ -127,9 +115,7 @@ class Checkpoints:
         run, minutes = self.run, self.run.cfg.save_every_minutes
         if step % run.epoch_steps == 0 or step == run.last_step or run.validation_due(step):
             return True
-        return minutes is not None and run.processes.any(
-            time.monotonic() - self._saved_at >= 60 * minutes
-        )
+        return run.processes.any(time.monotonic() - self._saved_at >= 60 * (minutes or math.inf))
 
     def save(self, step: int) -> None:
         """Copy the state to host memory, and leave the writing to a thread."""
@@ -160,19 +146,21 @@ class Checkpoints:
         more = {name: part.state_dict() for name, part in self.more.items()}
         state = {
             "format_version": FORMAT_VERSION,
-            "model": type(self.model).__name__,
+            "model": self.model_name,
             "config": to_plain(run.cfg),
             "epoch": step // run.epoch_steps,
             "iters": step,
             "batch_size": run.total_batch,
             "epoch_size": run.epoch_steps,
             "samples_seen": run.samples_seen,
-            "train_loss": self.log.last_loss if step else 0.0,
+            "train_loss": self.log.last_loss,
             "state_dict": self.model.state_dict(),
             "optim_state_dict": self.optimizer.state_dict(),
             **more,
         }
-        self._snapshot = _copy_to_host(state) if run.processes.is_main else {"iters": step}
+        self._snapshot = {"iters": step}
+        if run.processes.is_main:  # `.cpu()` would alias a CPU tensor, which training then changes
+            self._snapshot = tree_map_only(Tensor, lambda t: t.to("cpu", copy=True), state)
 
     def _write(self, name: str) -> None:
         if self.run.processes.is_main:
@@ -196,13 +184,3 @@ class Checkpoints:
         """Let the pending writes finish, and raise their errors."""
         while self._writes:
             self._writes.pop(0).result()
-
-
-def _copy_to_host(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)  # `.cpu()` would alias a CPU tensor
-    if isinstance(value, dict):
-        return {key: _copy_to_host(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_copy_to_host(item) for item in value]
-    return value

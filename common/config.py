@@ -18,7 +18,6 @@ from common.typed import Patch, convert, to_plain
 C = TypeVar("C")
 OVERRIDE = re.compile(r"(?:--)?([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
-_MOST_VALUES = 100_000  # aliases can make a small file stand for an endless one
 
 
 def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None = None) -> C:
@@ -68,9 +67,7 @@ def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, 
     if base := values.pop("base", None):
         base = Path(convert(str, base, f"{path}: base").replace("\\", "/")).expanduser()
         # Beside the file, or else from the working folder, as a copied recipe would name it.
-        found = (
-            base if base.is_file() and not (path.parent / base).is_file() else path.parent / base
-        )
+        found = next(filter(Path.is_file, [path.parent / base, base]), path.parent / base)
         yield from _with_bases(found, (*children, path.resolve()))
     yield path, values
 
@@ -81,11 +78,8 @@ def _scalar(text: str) -> str | None:
 
 def _parse_yaml(text: str, where: str) -> Any:
     """Scalars stay text. YAML's own guesses read `4e-4` as text, `010` as 8 and `no` as False."""
-    budget = iter(range(_MOST_VALUES))
 
     def plain(node: yaml.Node) -> Any:
-        if next(budget, None) is None:
-            raise RecursionError
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
@@ -101,13 +95,12 @@ def _parse_yaml(text: str, where: str) -> Any:
     try:
         root = yaml.compose(text.expandtabs(4), Loader=yaml.BaseLoader)
         return None if root is None else plain(root)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{where}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
-        raise UserError(f"{where}: not valid YAML: {error}") from None
+        mark = getattr(error, "problem_mark", None)
+        where += f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from None
     except RecursionError:
-        raise UserError(f"{where} is too large or too deeply nested for a config") from None
+        raise UserError(f"{where} holds an alias inside its own anchor") from None
 
 
 def describe(cfg: Any, prefix: str = "") -> Iterator[str]:

@@ -5,13 +5,15 @@ import os
 import pickle
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 
 from common.errors import UserError
+
+FORMAT_VERSION = 1  # of our checkpoints
 
 
 def read_bytes(path: Path) -> bytes:
@@ -41,26 +43,25 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     temporary = path.with_name(f".{path.name}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
-        if os.name == "posix":  # the rename must be on disk too
-            folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+        folder = os.open(path.parent, os.O_RDONLY)  # the rename must be on disk too
+        os.fsync(folder)
+        os.close(folder)
     except (OSError, RuntimeError) as error:
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides it
         if not isinstance(cause, OSError):
             raise
         raise UserError(f"cannot write {path}: {cause.strerror}") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
 
 
-def read_torch_file(path: Path) -> dict[str, Any]:
+def read_torch_file(path: Path, remedy: str = "use another copy") -> dict[str, Any]:
     """A dict saved by torch, on the CPU. Nothing in the file is run."""
     try:
         if zipfile.is_zipfile(path):
@@ -71,12 +72,12 @@ def read_torch_file(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except pickle.UnpicklingError:
-        raise UserError(
-            f"{path} is not a checkpoint, or holds objects other than tensors and plain values, "
-            "which are never unpickled; save its state dict alone"
-        ) from None
+        cause = "is not a checkpoint, or holds objects other than tensors and plain values"
+        raise UserError(f"{path} {cause}, which are never unpickled; {remedy}") from None
     except Exception:  # torch raises half a dozen kinds, by where the damage lies
-        raise UserError(f"{path} is cut short or damaged; use another copy") from None
+        raise UserError(f"{path} is cut short or damaged; {remedy}") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint")
+    if content.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} is of format {content['format_version']}; update this code")
     return content

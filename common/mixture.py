@@ -5,20 +5,15 @@ Position p is the same sample, augmented the same way, for any number of process
 
 import math
 from collections.abc import Sequence
-from enum import IntEnum
 from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
 
-
-class Purpose(IntEnum):
-    ORDER = 1
-    AUGMENTATION = 2
-    MODEL = 3
+ORDER, AUGMENTATION, MODEL = 1, 2, 3  # the purposes that random numbers serve
 
 
-def generator(seed: int, purpose: Purpose, major: int, minor: int = 0) -> np.random.Generator:
+def generator(seed: int, purpose: int, major: int, minor: int = 0) -> np.random.Generator:
     """NumPy pads short keys with zeros, so all keys have one length and each use its own tag."""
     return np.random.default_rng([seed, purpose, major, minor])
 
@@ -62,19 +57,10 @@ class Mixture:
         size = len(self.sources[number])
         lap, place = divmod(taken, size)
         if number not in self._orders or self._orders[number][0] != lap:
-            order = generator(self.seed, Purpose.ORDER, lap, number).permutation(size)
+            order = generator(self.seed, ORDER, lap, number).permutation(size)
             self._orders[number] = lap, order
         return number, int(self._orders[number][1][place])
 
     def __getitem__(self, position: int) -> Any:
         number, index = self.locate(position)
-        return self.sources[number].sample(
-            index, generator(self.seed, Purpose.AUGMENTATION, position)
-        )
-
-    def describe(self) -> list[str]:
-        return [
-            f"Source {source.name}: {len(source)} samples, "
-            f"{float(weight / sum(self.weights)):.1%} of the stream"
-            for source, weight in zip(self.sources, self.weights, strict=True)
-        ]
+        return self.sources[number].sample(index, generator(self.seed, AUGMENTATION, position))

@@ -2,14 +2,17 @@
 
 import os
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from common.errors import UserError
+
+T = TypeVar("T")
 
 
 class Interrupted(Exception):
@@ -42,9 +45,13 @@ class Processes:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
 
-    def from_main(self, value: Any) -> Any:
-        """Rank 0's value. If that is a UserError, every rank raises it."""
-        box = [value]
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work; every rank gets its result, or its UserError."""
+        box: list[Any] = [None]
+        try:
+            box = [work()] if self.is_main else box
+        except UserError as error:
+            box = [error]
         if self.count > 1:
             dist.broadcast_object_list(box, src=0, group=self.host_group)
         if isinstance(box[0], UserError):
@@ -75,18 +82,16 @@ def join_processes(device_name: str = "auto") -> Processes:
         # After a restart the launcher's store still holds the dead ranks' addresses. Each node
         # counts its own restarts, so only a single node can use the count to avoid them.
         store = dist.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    if device.type == "cpu":
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
-    else:
-        dist.init_process_group("nccl", store=store, rank=rank, world_size=count, device_id=device)
+    backend, gpu = ("nccl", device) if device.type == "cuda" else ("gloo", None)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=count, device_id=gpu)
     return Processes(rank, count, device, dist.new_group(backend="gloo"))
 
 
 def _pick_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if not gpus and name == "cuda":
+        raise UserError("device is cuda, but torch finds no GPU; use device=cpu")
     if not gpus:
-        if name == "cuda":
-            raise UserError("device is cuda, but torch finds no GPU; use device=cpu")
         return torch.device("cpu")
     wanted = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if wanted > gpus:

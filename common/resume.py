@@ -11,7 +11,7 @@ from common.files import read_torch_file
 from common.run import Run, logger
 from common.typed import to_plain
 
-FORMAT_VERSION = 1
+FIXED_FOR_A_RUN = ("pretrained", "minibatch_per_epoch")
 
 
 class Origin(NamedTuple):
@@ -34,13 +34,7 @@ def find_origin(run: Run, model_name: str) -> Origin:
     newest = next((path for path in reversed(candidates) if path.exists()), None)
     own: dict[str, Any] = {}
     if newest:
-        try:
-            own = read_torch_file(newest)
-        except UserError as error:
-            raise UserError(
-                f"{error}. Move it away to resume from the newest epoch-N.pth that is left, "
-                "or start anew with another log_dir"
-            ) from None
+        own = read_torch_file(newest, "move it away to resume from the newest epoch-N.pth left")
         _require_resumable(own, newest, model_name)
         if cfg.loadmodel in (None, "latest", own.get("config", {}).get("loadmodel")):
             _compare_settings(run, own, newest)
@@ -65,13 +59,7 @@ def find_origin(run: Run, model_name: str) -> Origin:
     return Origin(path, state, best=_comparable_best(run, own))
 
 
-def require_known_format(state: dict[str, Any], path: Path) -> None:
-    if state.get("format_version", 0) > FORMAT_VERSION:
-        raise UserError(f"{path} is of format {state['format_version']}; update this code")
-
-
 def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> None:
-    require_known_format(state, path)
     if missing := {"state_dict", "optim_state_dict", "epoch", "iters"} - state.keys():
         raise UserError(
             f"{path} cannot be resumed: it has no {', '.join(sorted(missing))}. "
@@ -83,28 +71,19 @@ def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> No
 
 def _compare_settings(run: Run, state: dict[str, Any], path: Path) -> None:
     now, before = to_plain(run.cfg), state.get("config", {})
-    changed = [key for key in now if key in before and before[key] != now[key]]
-    for key in changed:
-        if key == "pretrained" and now[key]:
-            remedy = "use another log_dir to start from these weights"
-        elif key == "minibatch_per_epoch" and now[key] not in (None, state["epoch_size"]):
-            remedy = "change n_total_epoch instead, or use another log_dir"
-        else:
-            logger.info(f"Changed since the checkpoint: {key}: {before[key]} -> {now[key]}")
-            continue
-        raise UserError(f"{path} was trained with {key}={before[key]}, not {now[key]}; {remedy}")
+    for key in (key for key in now if key in before and before[key] != now[key]):
+        if now[key] and key in FIXED_FOR_A_RUN and now[key] != state["epoch_size"]:
+            raise UserError(f"{path} has {key}={before[key]}, not {now[key]}; use another log_dir")
+        logger.info(f"Changed since the checkpoint: {key}: {before[key]} -> {now[key]}")
     if state.get("batch_size", run.total_batch) != run.total_batch:
         logger.warning(f"The total batch was {state['batch_size']} and is now {run.total_batch}")
 
 
 def _comparable_best(run: Run, state: dict[str, Any]) -> dict[str, Any] | None:
     """A score on other validation data is no mark to beat."""
-
-    def validation_data(config: dict[str, Any]) -> Any:
-        return config.get("validation_data_path") or config.get("training_data_path")
-
-    same = validation_data(state.get("config", {})) == validation_data(to_plain(run.cfg))
-    return state.get("best") if same else None
+    configs = state.get("config", {}), to_plain(run.cfg)
+    before, now = (c.get("validation_data_path") or c.get("training_data_path") for c in configs)
+    return state.get("best") if before == now else None
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -19,40 +18,23 @@ logger = logging.getLogger("worklog")
 LOG_FORMAT = logging.Formatter("%(asctime)s %(message)s", "%Y/%m/%d %H:%M:%S")
 
 
-@dataclass
 class Run:
-    cfg: RunConfig
-    processes: Processes
-    accumulation: int  # forward passes per process and step
-    dtype: torch.dtype  # what autocast computes in
-    epoch_steps: int = 0  # known after `plan`
-    samples_seen: int = 0  # over all ranks: where the batch stream stands
-    cleanup: ExitStack = field(default_factory=ExitStack)
-
-    @property
-    def device(self) -> torch.device:
-        return self.processes.device
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.cfg.log_dir).expanduser()
-
-    @property
-    def total_batch(self) -> int:
-        return self.cfg.batch_size * self.processes.count * self.accumulation
-
-    @property
-    def steps(self) -> int:
-        """The length of the whole schedule."""
-        return self.cfg.n_total_epoch * self.epoch_steps
-
-    @property
-    def last_step(self) -> int:
-        return min(self.steps, self.cfg.stop_after_steps or self.steps)
+    def __init__(self, cfg: RunConfig, processes: Processes) -> None:
+        self.cfg, self.processes, self.device = cfg, processes, processes.device
+        self.folder = Path(cfg.log_dir).expanduser()
+        self.dtype = _dtype(cfg, self.device)  # what autocast computes in
+        self.accumulation = _accumulation(cfg, processes.count)  # passes per process and step
+        self.total_batch = cfg.batch_size * processes.count * self.accumulation
+        self.samples_seen = 0  # over all ranks: where the batch stream stands
+        self.stop_requested = processes.stop_requested
+        self.cleanup = ExitStack()
 
     def plan(self, samples: int) -> None:
-        """Fix the epoch's length, which may be one pass over the training samples."""
-        self.epoch_steps = self.cfg.minibatch_per_epoch or math.ceil(samples / self.total_batch)
+        """Fix the run's length. An epoch may be one pass over this many training samples."""
+        cfg = self.cfg
+        self.epoch_steps = cfg.minibatch_per_epoch or math.ceil(samples / self.total_batch)
+        self.steps = cfg.n_total_epoch * self.epoch_steps  # the whole schedule
+        self.last_step = min(self.steps, cfg.stop_after_steps or self.steps)
 
     def autocast(self) -> torch.autocast:
         half = self.dtype != torch.float32
@@ -63,9 +45,6 @@ class Run:
         crossed = int(step / period + 1e-9) > int((step - 1) / period + 1e-9)
         return crossed or step in (0, self.steps)
 
-    def stop_requested(self) -> bool:
-        return self.processes.stop_requested()
-
 
 @contextmanager
 def start(cfg: RunConfig) -> Iterator[Run]:
@@ -74,7 +53,7 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     if not isinstance(level, int):
         raise UserError(f"log_level must be DEBUG, INFO, WARNING or ERROR, not {cfg.log_level!r}")
     processes = join_processes(cfg.device)
-    run = Run(cfg, processes, _accumulation(cfg, processes.count), _dtype(cfg, processes.device))
+    run = Run(cfg, processes)
 
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(LOG_FORMAT)

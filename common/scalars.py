@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import re
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,27 +14,29 @@ from tensorboardX import SummaryWriter
 
 from common.files import atomic_write
 
+WHOLE_ROW = re.compile(rb'\{"step": \d+, [^{}\0]*\}')  # not one that a crash cut short
+
 
 class ScalarFiles:
     """One JSON line for each step, whatever was logged at it and however often the run resumed."""
 
-    def __init__(self, folder: Path, done: int) -> None:
+    def __init__(self, folder: Path, done: int, cleanup: ExitStack) -> None:
         self.folder = folder
         path = folder / "metrics.jsonl"
-        rows = [row for row in _read_rows(path) if row["step"] <= done and done > 0]
-        lines = [json.dumps(row).encode() + b"\n" for row in rows]
-        if not path.exists() or path.read_bytes() != b"".join(lines):
-            with atomic_write(path) as file:
-                file.writelines(lines)
-        self.file = path.open("r+b", buffering=0)
-        self.last_row = rows[-1] if rows else {}
+        stored = path.read_bytes().splitlines() if done and path.exists() else []
+        whole = (line + b"\n" for line in stored if WHOLE_ROW.fullmatch(line))
+        lines = [line for line in whole if json.loads(line)["step"] <= done]
+        with atomic_write(path) as file:
+            file.writelines(lines)
+        self.file = cleanup.enter_context(path.open("r+b", buffering=0))
+        self.last_row = json.loads(lines[-1]) if lines else {}
         self.last_offset = sum(map(len, lines[:-1]))
-        self.board = SummaryWriter(
-            str(folder / "train.events"),
-            purge_step=done + 1 if done else 0,
-            flush_secs=10,
-            filename_suffix=f".{uuid.uuid4().hex[:8]}",  # two starts in a second share a name
+        purge = done + 1 if done else 0
+        unique = f".{uuid.uuid4().hex[:8]}"  # two starts in one second would share a file
+        board = SummaryWriter(
+            str(folder / "train.events"), purge_step=purge, flush_secs=10, filename_suffix=unique
         )
+        self.board = cleanup.enter_context(board)
 
     def write(self, step: int, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
@@ -51,17 +54,3 @@ class ScalarFiles:
         self.board.add_image(f"val/{name}", picture, step, dataformats="HWC")
         with atomic_write(self.folder / "pictures" / f"{name}.png") as file:
             Image.fromarray(picture).save(file, format="PNG", compress_level=1)
-
-    def close(self) -> None:
-        self.file.close()
-        self.board.close()
-
-
-def _read_rows(path: Path) -> list[dict[str, Any]]:
-    rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            rows.append(json.loads(line))
-        except ValueError:  # a line that a crash cut short
-            continue
-    return rows

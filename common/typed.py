@@ -117,11 +117,10 @@ def _convert_fields(kind: Any, value: Any, key: str, current: Any) -> Any:
             hint = nearest(name, hints) or "; --help lists the keys"
             raise UserError(f"unknown key '{prefix}{name}'{hint}")
         values[name] = convert(hints[name], item, prefix + name, values.get(name))
-    for field in dataclasses.fields(kind):
-        required = field.default is field.default_factory is dataclasses.MISSING
-        if required and field.name not in values:
-            raise UserError(f"{key} needs a '{field.name}'")
-    return kind(**values)
+    try:
+        return kind(**values)
+    except TypeError:  # only a first field may lack a default
+        raise UserError(f"{key} needs a '{next(iter(hints))}'") from None
 
 
 def to_plain(value: Any) -> Any:

@@ -24,11 +24,10 @@ def distribute(model: nn.Module, run: Run) -> nn.Module:
     if run.processes.count > 1:
         synchronize_batchnorm(model, run.device)
         # Buffers stay equal without a broadcast in every forward. The option's name is changing.
-        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-        options: dict[str, Any] = {
-            "forward_sync_buffers" if renamed else "broadcast_buffers": False
-        }
-        net = DistributedDataParallel(model, gradient_as_bucket_view=True, **options)
+        known = inspect.signature(DistributedDataParallel).parameters
+        option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+        options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
+        net = DistributedDataParallel(model, **options)
         if run.device.type == "cpu" and run.processes.count > 2:
             net.register_comm_hook(None, _average_each_tensor)
     return torch.compile(net) if run.cfg.compile else net  # type: ignore[return-value]
@@ -62,8 +61,7 @@ def freeze(model: nn.Module, names: list[str]) -> None:
 
 def sync_gradients(net: nn.Module, enabled: bool) -> AbstractContextManager[None]:
     """Around forward and backward. Only a step's last pass needs to exchange gradients."""
-    no_sync = getattr(net, "no_sync", nullcontext)
-    return nullcontext() if enabled else no_sync()
+    return nullcontext() if enabled else getattr(net, "no_sync", nullcontext)()
 
 
 def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
@@ -94,19 +92,3 @@ class StepGuard:
         for now, last_good in self.statistics:  # the forward pass has already spoilt these
             torch.where(bad, last_good, now, out=now)
             last_good.copy_(now)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Afterwards each module is as it was, frozen ones included."""
-    modes = [(module, module.training) for module in model.modules()]
-    autotune = torch.backends.cudnn.benchmark
-    model.eval()
-    torch.backends.cudnn.benchmark = False  # it would tune again for every image size
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = autotune
-        for module, training in modes:
-            module.training = training

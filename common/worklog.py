@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from logging.handlers import BufferingHandler
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from common.run import LOG_FORMAT, Run, logger
 from common.scalars import ScalarFiles
 from common.typed import to_plain
 
-T = TypeVar("T")
 LONGEST_BAD_STREAK = 100  # steps; float16 skips a dozen at most while it finds its scale
 
 
@@ -34,11 +33,10 @@ class Worklog:
         self.files: ScalarFiles | None = None
         self.bar: tqdm[Any] | None = None
         self.pending: dict[str, list[Tensor]] = {}
-        # name: [sum, count] of the finite values on all ranks, since the last line or epoch
-        self.window: dict[str, list[float]] = {}
-        self.epoch: dict[str, list[float]] = {}
+        self.window: dict[str, list[float]] = {}  # all ranks' values since the last line
+        self.epoch_losses: list[float] = []
         self.bad_streak = 0
-        self.last_loss = math.nan  # of the last epoch, or of this one so far
+        self.last_loss = 0.0  # the mean of the last whole epoch
 
     def open(self, done: int, mixture: Mixture, optimizer: torch.optim.Optimizer) -> None:
         """Begin writing to the run folder. Call it once every check has passed."""
@@ -51,8 +49,7 @@ class Worklog:
             return
         with atomic_write(run.folder / "config.yaml") as file:
             yaml.safe_dump(to_plain(run.cfg), file, encoding="utf-8", sort_keys=False)
-        self.files = ScalarFiles(run.folder, done)
-        run.cleanup.callback(self.files.close)
+        self.files = ScalarFiles(run.folder, done, run.cleanup)
 
         console, kept = logger.handlers
         assert isinstance(kept, BufferingHandler)
@@ -65,13 +62,11 @@ class Worklog:
         for record in kept.buffer:
             text.handle(record)
         if sys.stdout.isatty():
-            self.bar = tqdm(
-                total=run.steps, initial=done, unit="step", leave=False, file=sys.stdout
-            )
-            run.cleanup.callback(self.bar.close)
+            bar = tqdm(total=run.steps, initial=done, leave=False, file=sys.stdout)
+            self.bar = run.cleanup.enter_context(bar)
             run.cleanup.enter_context(logging_redirect_tqdm([logger]))
 
-    def timed(self, batches: Iterator[T]) -> Iterator[T]:
+    def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
         """The same batches; the wait for them shows as `data_time`, a share of the run's time."""
         while True:
             asked = time.perf_counter()
@@ -94,13 +89,13 @@ class Worklog:
         if not (epoch_ends or step % run.cfg.log_every == 0 or step == run.last_step):
             return
         self._collect()
-        means = {name: _mean(*totals) for name, totals in self.window.items()}
-        skipped = round(self.window["skipped"][0] / run.processes.count)
-        del means["skipped"]
+        skipped = sum(not math.isfinite(n) for n in self.window["grad_norm"]) // run.processes.count
+        means = {name: _finite_mean(values) for name, values in self.window.items()}
         scalars = {"loss_batch": means.pop("loss"), "lr": lr, **means, "skipped": skipped}
         self.window = {}
         if epoch_ends:
-            scalars["loss"], self.epoch = self.last_loss, {}
+            self.last_loss = scalars["loss"] = _finite_mean(self.epoch_losses)
+            self.epoch_losses = []
         if self.files:
             self.files.write(step, {f"train/{name}": value for name, value in scalars.items()})
         logger.info(self._line(step, lr, scalars["loss_batch"]))
@@ -116,17 +111,12 @@ class Worklog:
         """The only place where the host reads the step's values."""
         local = {name: torch.stack(values).tolist() for name, values in self.pending.items()}
         self.pending = {}
-        local["skipped"] = [not math.isfinite(norm) for norm in local.get("grad_norm", [])]
-        for skipped in local["skipped"]:
-            self.bad_streak = self.bad_streak + 1 if skipped else 0
-        for rank_values in self.run.processes.gather(local):
+        for norm in local.get("grad_norm", []):
+            self.bad_streak = 0 if math.isfinite(norm) else self.bad_streak + 1
+        for rank_values in self.run.processes.gather(local) if local else []:
             for name, values in rank_values.items():
-                finite = [value for value in values if math.isfinite(value)]
-                for totals in (self.window, self.epoch):
-                    total, count = totals.get(name, (0.0, 0))
-                    totals[name] = [total + math.fsum(finite), count + len(finite)]
-        if "loss" in self.epoch:
-            self.last_loss = _mean(*self.epoch["loss"])
+                self.window[name] = self.window.get(name, []) + values
+            self.epoch_losses += rank_values["loss"]
 
     def _line(self, step: int, lr: float, loss: float) -> str:
         run, now = self.run, time.perf_counter()
@@ -134,8 +124,8 @@ class Worklog:
         eta = passed / (step - self.first_step) * (run.last_step - step)
         epoch, within = divmod(step - 1, run.epoch_steps)
         line = (
-            f"{(step - self.line_step) / seconds:.2f} b/s,passed:{_clock(passed)},eta:{_clock(eta)},"
-            f"data_time:{self.data_seconds / seconds:.2f},lr:{lr:.5g},"
+            f"{(step - self.line_step) / seconds:.2f} b/s,passed:{_clock(passed)},"
+            f"eta:{_clock(eta)},data_time:{self.data_seconds / seconds:.2f},lr:{lr:.5g},"
             f"[{epoch + 1}/{run.cfg.n_total_epoch}:{within + 1}/{run.epoch_steps}] "
             f"==> loss:{loss:.4g}"
         )
@@ -156,11 +146,10 @@ class Worklog:
 
     def state_dict(self) -> dict[str, Any]:
         self._collect()
-        return {"window": self.window, "epoch": self.epoch, "last_loss": self.last_loss}
+        return {name: getattr(self, name) for name in ("window", "epoch_losses", "last_loss")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.window, self.epoch = state["window"], state["epoch"]
-        self.last_loss = state["last_loss"]
+        vars(self).update(state)
 
 
 def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Iterator[str]:
@@ -170,17 +159,19 @@ def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Ite
         f"Total batch {run.total_batch} = {count} process(es) x {run.cfg.batch_size} x "
         f"{run.accumulation} accumulated; {run.cfg.n_total_epoch} epochs of {run.epoch_steps} steps"
     )
-    yield from mixture.describe()
+    for source, weight in zip(mixture.sources, mixture.weights, strict=True):
+        share = float(weight / sum(mixture.weights))
+        yield f"Source {source.name}: {len(source)} samples, {share:.1%} of the stream"
     for group in optimizer.param_groups:
         trained = sum(p.numel() for p in group["params"] if p.requires_grad)
         frozen = sum(p.numel() for p in group["params"]) - trained
         yield f"Parameters ({group.get('name', 'all')}): {trained:,} trained, {frozen:,} frozen"
 
 
-def _mean(total: float, count: float) -> float:
-    return total / count if count else math.nan
+def _finite_mean(values: list[float]) -> float:
+    finite = list(filter(math.isfinite, values))
+    return math.fsum(finite) / len(finite) if finite else math.nan
 
 
 def _clock(seconds: float) -> str:
-    minutes, second = divmod(int(seconds), 60)
-    return f"{minutes // 60:02d}:{minutes % 60:02d}:{second:02d}"
+    return f"{seconds // 3600:02.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60 // 1:02.0f}"

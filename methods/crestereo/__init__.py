@@ -6,13 +6,3 @@ from methods.crestereo.model import CREStereo
 from methods.crestereo.scoring import score
 from methods.crestereo.settings import StereoSettings
 from methods.crestereo.weights import load, load_weights
-
-__all__ = [
-    "CREStereo",
-    "StereoSettings",
-    "load",
-    "load_data",
-    "load_weights",
-    "score",
-    "sequence_loss",
-]

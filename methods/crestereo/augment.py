@@ -22,7 +22,7 @@ def augment(
         misalignment[:2] = cv2.getRotationMatrix2D(centre, angle * DEGREES_PER_PIXEL, 1)
         misalignment[1, 2] += shift
 
-    scale = rng.uniform(*sorted(cfg.scale))
+    scale = rng.uniform(min(cfg.scale), max(cfg.scale))
     # A frame smaller than the crop has negative slack, and lands somewhere on black.
     slack = [
         round(side * scale) - wanted for side, wanted in zip(left.shape[:2], crop, strict=True)

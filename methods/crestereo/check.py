@@ -87,7 +87,8 @@ def _survey(samples: TrainingSet, indices: list[int], out: Path) -> Survey:
             prefix = f"{samples.name}-{index}"
             write_png(out / f"{prefix}.png", _picture(pair))
             crop = samples.sample(index, np.random.default_rng(index))
-            augmented = Pair(*(np.moveaxis(x, 0, -1) for x in crop[:2]), crop.disparity[0])
+            left, right = (np.moveaxis(view, 0, -1) for view in (crop.left, crop.right))
+            augmented = Pair(left, right, crop.disparity[0])
             write_png(out / f"{prefix}.augmented.png", _picture(augmented))
     return survey
 

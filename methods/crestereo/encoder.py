@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from common import recomputed
+from methods.tools.modes import recomputed
 
 
 class ResidualBlock(nn.Module):

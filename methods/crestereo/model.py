@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from common import evaluating, recomputed
 from methods.crestereo.attention import Attention, position_encoding
 from methods.crestereo.correlation import WINDOWS, DeformableCorrelation, WarpedCorrelation
 from methods.crestereo.encoder import Encoder
 from methods.crestereo.settings import Inference
 from methods.crestereo.update import HIDDEN, GateKernels, UpdateBlock
+from methods.tools.modes import evaluating, recomputed
 from methods.vision.images import image_tensor
 
 

@@ -93,7 +93,7 @@ class PairFiles(NamedTuple):
             channels = decode(path)
             if channels.ndim != 3:
                 raise UserError(f"{path} has one channel, but Sintel's labels have three")
-            return (channels * np.float32([1 / 16384, 1 / 64, 4])).sum(2, dtype=np.float32)  # BGR
+            return (channels * [1 / 16384, 1 / 64, 4]).sum(2).astype(np.float32)  # BGR
         if self.encoding == "falling_things":
             depth = read_label(path, 10_000)  # metres
             product = np.float32(0.06 * _focal_length(path.parent / "_camera_settings.json"))

@@ -11,6 +11,7 @@ from methods.crestereo.loss import sequence_loss
 from methods.crestereo.metrics import disparity_errors, finish
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import StereoSettings
+from methods.tools.modes import evaluating
 from methods.tools.scores import PICTURES_PER_SET, Fractions, Report, Tally, combine
 from methods.tools.sources import spread
 from methods.vision.images import channels_last
@@ -30,7 +31,7 @@ def score(
     reports = {}
     for pairs in sets:
         tally = Tally(pairs.name)
-        with common.evaluating(model):
+        with evaluating(model):
             for frame in common.shard(pairs, processes, num_workers):
                 if isinstance(frame, common.UserError):
                     tally.skipped.append(str(frame))

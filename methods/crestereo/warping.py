@@ -20,8 +20,9 @@ class WarpTest(NamedTuple):
 
 def warp_right_view(pair: Pair) -> np.ndarray:
     """The right view as the label maps it onto the left one; black where there is no label."""
-    y, x = np.indices(pair.disparity.shape, dtype=np.float32)
-    warped = cv2.remap(pair.right, x - pair.disparity, y, cv2.INTER_LINEAR)
+    y, x = np.indices(pair.disparity.shape)
+    source = np.dstack([x - pair.disparity, y]).astype(np.float32)
+    warped = cv2.remap(pair.right, source, None, cv2.INTER_LINEAR)
     return warped * (pair.disparity > 0)[..., None]
 
 

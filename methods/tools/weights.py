@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from common import UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
-from common.resume import require_known_format
 from common.typed import nearest
 
 
@@ -40,7 +39,6 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
-    require_known_format(content, path)
     stored = next(
         (content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)),
         content,

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from methods.vision.cameras import camera_matrix, look_at, pixel_rays
-from methods.vision.solids import Shape, Solid, Texture, transform
+from methods.vision.solids import Shape, Solid, Texture, column, transform
 
 Split = Literal["train", "validation", "sample"]  # no scene is in two of them
 SCENE_COUNTS: dict[Split, int] = {"train": 20_000, "validation": 32, "sample": 16}
@@ -61,7 +61,7 @@ class Scene:
         K = camera_matrix(focal, focal, width / 2, height / 2)
         eye, rotation = cam_to_world[:3, 3], cam_to_world[:3, :3]
         rays = transform(rotation, pixel_rays(K, height, width).reshape(-1, 3).T.copy())
-        steps = np.float32(rotation[:, :2].T / focal)[..., None]  # a ray's change per pixel in x, y
+        steps = column(rotation[:, :2].T / focal)  # a ray's change per pixel in x, y
 
         distances = np.stack([solid.distance(eye, rays) for solid in self.solids])
         depth, nearest = distances.min(0), distances.argmin(0)  # rays have z = 1, so t is depth
@@ -83,7 +83,7 @@ class Scene:
     def _shade(
         self, solid: Solid, eye: np.ndarray, rays: np.ndarray, depth: np.ndarray, steps: np.ndarray
     ) -> np.ndarray:
-        points = np.float32(eye)[:, None] + depth * rays
+        points = column(eye) + depth * rays
         normals = solid.normals(points)
         facing = np.minimum((normals * rays).sum(0), -0.02)
         on_surface = (depth * (step - rays * (normals * step).sum(0) / facing) for step in steps)

@@ -12,6 +12,10 @@ Shape = Literal["ellipsoid", "box", "cylinder", "plane"]
 WAVES = 18
 
 
+def column(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)[..., None]
+
+
 def transform(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """matrix @ vectors, without BLAS, whose threads would compete with the training process."""
     return np.einsum("ij,jn->in", matrix.astype(np.float32), vectors)
@@ -45,11 +49,11 @@ class Texture:
 
     def at(self, points: np.ndarray, step_x: np.ndarray, step_y: np.ndarray) -> np.ndarray:
         """RGB (3, N). The steps lead to the next pixel's point: finer waves fade, not alias."""
-        waves = np.sin(transform(self.frequencies, points) + np.float32(self.phases)[:, None])
+        waves = np.sin(transform(self.frequencies, points) + column(self.phases))
         blur = transform(self.frequencies, step_x) ** 2 + transform(self.frequencies, step_y) ** 2
         waves *= np.exp(-0.25 * np.minimum(blur, 80))
         patterns = np.tanh(self.sharpness * transform(self.amplitudes, waves))
-        return np.float32(self.colour)[:, None] + transform(self.tints, patterns)
+        return column(self.colour) + transform(self.tints, patterns)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Solid:
 
     def distance(self, eye: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """(N,): the t at which eye + t · ray enters the solid; inf for a miss."""
-        origin = np.float32(self.world_to_local @ (eye - self.centre))[:, None]
+        origin = column(self.world_to_local @ (eye - self.centre))
         rays = transform(self.world_to_local, rays)
         with np.errstate(divide="ignore", invalid="ignore"):  # misses come out as NaN or inf
             if self.shape == "plane":
@@ -82,8 +86,8 @@ class Solid:
 
     def normals(self, points: np.ndarray) -> np.ndarray:
         """Outward unit normals (3, N) at points on the surface."""
-        local = transform(self.world_to_local, points - np.float32(self.centre)[:, None])
-        axis_y = np.float32([[0], [1], [0]])
+        local = transform(self.world_to_local, points - column(self.centre))
+        axis_y = column(np.array([0, 1, 0]))
         if self.shape == "plane":
             local = np.zeros_like(local) - axis_y
         elif self.shape == "box":

@@ -1,0 +1,53 @@
+"""Two ways to run a network: recomputing its activations, and for evaluation."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
+
+T = TypeVar("T")
+
+
+def recomputed(module: Callable[..., T], *inputs: Any, enabled: bool = True) -> T:
+    """`module(*inputs)`, keeping no activations: they are computed again in the backward pass."""
+    if not (enabled and torch.is_grad_enabled()):
+        return module(*inputs)
+    inside = module.modules() if isinstance(module, nn.Module) else ()
+    norms = [layer for layer in inside if isinstance(layer, _BatchNorm) and layer.training]
+    if not norms:
+        return checkpoint(module, *inputs, use_reentrant=False)
+    contexts = nullcontext(), _statistics_kept(norms)
+    return checkpoint(module, *inputs, use_reentrant=False, context_fn=lambda: contexts)
+
+
+@contextmanager
+def _statistics_kept(norms: list[_BatchNorm]) -> Iterator[None]:
+    """The second forward pass must not count the batch again, so it updates copies."""
+    originals = [(norm, name, value) for norm in norms for name, value in norm.named_buffers()]
+    for norm, name, value in originals:
+        setattr(norm, name, value.clone())
+    try:
+        yield
+    finally:
+        for norm, name, value in originals:
+            setattr(norm, name, value)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each module is as it was, frozen ones included."""
+    modes = [(module, module.training) for module in model.modules()]
+    autotune = torch.backends.cudnn.benchmark
+    model.eval()
+    torch.backends.cudnn.benchmark = False  # it would tune again for every image size
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = autotune
+        for module, training in modes:
+            module.training = training
