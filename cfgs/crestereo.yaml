@@ -8,9 +8,10 @@ image_width: 64
 augment: {scale: [1, 1], colour: 0, misalign: 0, occlude: 0}
 
 iters: 2
+gamma: 0.4 # a short run does better to put its weight on the last iterations
 inference: {iters: 2, passes: 1}
 
-n_total_epoch: 6
+n_total_epoch: 7
 minibatch_per_epoch: 100
 batch_size: 2
 base_lr: 1.0e-3

@@ -129,7 +129,7 @@ def builtin_scene(split: Split, index: int) -> Scene:
 
     light = np.array([rng.uniform(-1, 1), -1.0, rng.uniform(-1, 0)])
     sky = Texture.random(rng, np.array([0.62, 0.76, 0.92]) * rng.uniform(0.85, 1.05), 0.03)
-    focal, parallax = rng.uniform(0.8, 1.1), rng.uniform(0.06, 0.22)
+    focal, parallax = rng.uniform(0.8, 1.1), rng.uniform(0.04, 0.26)
     return Scene(solids, sky, light / np.linalg.norm(light), eye, target, focal, parallax)
 
 
