@@ -5,8 +5,9 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,17 +18,19 @@ from common.mixture import MODEL, Mixture, generator
 from common.processes import Interrupted, Processes
 from common.run import Run
 
+Batches = Generator[Any, None, None]
+
 
 def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
     """This rank's batches, on the device, from `run.samples_seen` to the end of time."""
     return run.cleanup.enter_context(closing(_stream(mixture, run)))
 
 
-def _stream(mixture: Mixture, run: Run) -> Generator[Any]:
+def _stream(mixture: Mixture, run: Run) -> Batches:
     size, rank = run.cfg.batch_size, run.processes.rank
     stride = size * run.processes.count
     starts = range(run.samples_seen + rank * size, 2**62, stride)
-    batches = _load(_Batches(mixture, size), starts, run.device, run.cfg.num_workers)
+    batches = _load(mixture, size, starts, run.device, run.cfg.num_workers)
     with closing(batches):
         for start, batch in zip(starts, batches, strict=True):
             if isinstance(batch, UserError):
@@ -45,7 +48,7 @@ def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]
     """
     mine = range(processes.rank, len(samples), processes.count)
     workers = min(num_workers, len(mine) // 4)
-    with closing(_load(_Batches(samples, 1), mine, processes.device, workers)) as batches:
+    with closing(_load(samples, 1, mine, processes.device, workers)) as batches:
         for batch in batches:
             if processes.signalled:
                 break
@@ -54,25 +57,19 @@ def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]
         raise Interrupted
 
 
-class _Batches(torch.utils.data.Dataset[Any]):
-    def __init__(self, samples: Any, size: int) -> None:
-        self.samples, self.size = samples, size
-
-    def __getitem__(self, start: int) -> Any:
-        try:
-            return default_collate([self.samples[start + i] for i in range(self.size)])
-        except UserError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
+def _collate(samples: Any, size: int, start: int) -> Any:
+    try:
+        return default_collate([samples[start + i] for i in range(size)])
+    except UserError as error:
+        return error  # raised in a worker, it would arrive wrapped in a traceback
 
 
-def _load(
-    batches: _Batches, starts: Sequence[int], device: torch.device, workers: int
-) -> Generator[Any]:
+def _load(samples: Any, size: int, starts: Any, device: torch.device, workers: int) -> Batches:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     loader = DataLoader(
-        batches,
+        starts,
         batch_size=None,
-        sampler=starts,
+        collate_fn=partial(_collate, samples, size),
         num_workers=workers,
         pin_memory=device.type == "cuda",
         worker_init_fn=_outlive_stop_signals,

@@ -68,6 +68,7 @@ class Processes:
 
     def close(self) -> None:
         if self.count > 1:
+            dist.barrier(self.host_group)  # no rank leaves while rank 0 may still be writing
             dist.destroy_process_group()
 
 
@@ -95,9 +96,8 @@ def _pick_device(name: str) -> torch.device:
         return torch.device("cpu")
     wanted = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if wanted > gpus:
-        raise UserError(
-            f"{wanted} processes but {gpus} GPU(s) here; use --nproc_per_node={gpus}, or device=cpu"
-        )
+        remedy = f"use --nproc_per_node={gpus}, or device=cpu"
+        raise UserError(f"{wanted} processes but {gpus} GPU(s) here; {remedy}")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
     return device

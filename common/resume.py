@@ -61,10 +61,8 @@ def find_origin(run: Run, model_name: str) -> Origin:
 
 def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> None:
     if missing := {"state_dict", "optim_state_dict", "epoch", "iters"} - state.keys():
-        raise UserError(
-            f"{path} cannot be resumed: it has no {', '.join(sorted(missing))}. "
-            "To start from its weights, give it as pretrained=, with another log_dir"
-        )
+        remedy = "To start from its weights, give it as pretrained=, with another log_dir"
+        raise UserError(f"{path} cannot be resumed: it has no {min(missing)}. {remedy}")
     if state.get("model", model_name) != model_name:
         raise UserError(f"{path} belongs to a {state['model']} run; use another file or log_dir")
 
@@ -87,10 +85,11 @@ def _comparable_best(run: Run, state: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
-    """Take the moments. Rates, decay and `fused` stay as this run has set them."""
-    groups = optimizer.state_dict()["param_groups"]
-    if [group["params"] for group in groups] != [g["params"] for g in saved["param_groups"]]:
+    """Take the moments and last rates. Scales, decay and `fused` stay as this run has set them."""
+    groups, before = optimizer.state_dict()["param_groups"], saved["param_groups"]
+    if [group["params"] for group in groups] != [group["params"] for group in before]:
         raise ValueError("its optimiser has other parameter groups")
+    groups = [{**group, "lr": old["lr"]} for group, old in zip(groups, before, strict=True)]
     optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
     for parameter, moments in optimizer.state.items():
         for name, moment in moments.items():

@@ -54,7 +54,6 @@ def start(cfg: RunConfig) -> Iterator[Run]:
         raise UserError(f"log_level must be DEBUG, INFO, WARNING or ERROR, not {cfg.log_level!r}")
     processes = join_processes(cfg.device)
     run = Run(cfg, processes)
-
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(LOG_FORMAT)
     # Until all checks have passed no file is touched; `Worklog.open` then writes what is kept.
@@ -68,7 +67,6 @@ def start(cfg: RunConfig) -> Iterator[Run]:
             yield run
         except Interrupted:
             logger.info("Stopped during validation. The same command resumes the run.")
-    processes.any(False)  # no rank leaves while rank 0 may still be writing
     processes.close()
 
 

@@ -31,11 +31,9 @@ class ScalarFiles:
         self.file = cleanup.enter_context(path.open("r+b", buffering=0))
         self.last_row = json.loads(lines[-1]) if lines else {}
         self.last_offset = sum(map(len, lines[:-1]))
-        purge = done + 1 if done else 0
+        events, purge = str(folder / "train.events"), done + 1 if done else 0
         unique = f".{uuid.uuid4().hex[:8]}"  # two starts in one second would share a file
-        board = SummaryWriter(
-            str(folder / "train.events"), purge_step=purge, flush_secs=10, filename_suffix=unique
-        )
+        board = SummaryWriter(events, purge_step=purge, flush_secs=10, filename_suffix=unique)
         self.board = cleanup.enter_context(board)
 
     def write(self, step: int, scalars: dict[str, float]) -> None:

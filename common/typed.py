@@ -6,22 +6,16 @@ import math
 import types
 import typing
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from common.errors import UserError
 
-
-class Bounds(NamedTuple):
-    low: float
-    high: float
-    wording: str
-
-
-Count = Annotated[int, Bounds(1, math.inf, "1 or more")]
-Index = Annotated[int, Bounds(0, math.inf, "0 or more")]
-Positive = Annotated[float, Bounds(1e-300, 1e300, "above 0 and finite")]
-Amount = Annotated[float, Bounds(0, 1e300, "0 or more and finite")]
-Share = Annotated[float, Bounds(0, 1, "from 0 to 1")]
+# A bounded number: its type, the least and greatest value, and how an error message says that.
+Count = Annotated[int, 1, math.inf, "1 or more"]
+Index = Annotated[int, 0, math.inf, "0 or more"]
+Positive = Annotated[float, 1e-300, 1e300, "above 0 and finite"]
+Amount = Annotated[float, 0, 1e300, "0 or more and finite"]
+Share = Annotated[float, 0, 1, "from 0 to 1"]
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -41,9 +35,9 @@ def convert(kind: Any, value: Any, key: str = "", current: Any = None) -> Any:
     """`value` as type `kind`. A dataclass keeps the fields of `current` that `value` leaves out."""
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if origin is Annotated:
-        number = convert(args[0], value, key)
-        if not args[1].low <= number <= args[1].high:
-            raise UserError(f"{key} must be {args[1].wording}, not {value}")
+        number_type, least, greatest, wording = args
+        if not least <= (number := convert(number_type, value, key)) <= greatest:
+            raise UserError(f"{key} must be {wording}, not {value}")
         return number
     if origin in (typing.Union, types.UnionType):
         return _convert_union(args, value, key, current if isinstance(value, Patch) else None)

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from common import Amount, Count, Index, Positive, Share, UserError
-from common.typed import Bounds
 from methods.tools.sources import Source
 
-Iterations = Annotated[int, Bounds(2, 1000, "from 2 to 1000")]
-Passes = Annotated[int, Bounds(1, 5, "from 1 to 5")]
+Iterations = Annotated[int, 2, 1000, "from 2 to 1000"]
+Passes = Annotated[int, 1, 5, "from 1 to 5"]
 
 
 @dataclass

@@ -39,7 +39,7 @@ def read_list(path: Path, columns: Sequence[str], required: int) -> Iterator[lis
 
 
 def _split(line: str) -> list[str]:
-    """By the first separator that leaves only file names: a path may contain the others."""
+    """By the separator that leaves most file names, and nothing else: paths may hold the others."""
     by_spaces = [quoted or bare for quoted, bare in _WORD.findall(line)]
     attempts = []
     for separator in "\t;,":
@@ -51,7 +51,8 @@ def _split(line: str) -> list[str]:
         if len(fields) > 1:
             attempts.append(fields)
     attempts.append(by_spaces)
-    return next((f for f in attempts if all(_FILE.search(name) for name in f)), attempts[0])
+    plausible = [names for names in attempts if all(map(_FILE.search, names))]
+    return max(plausible, key=len, default=attempts[0])
 
 
 def _header_order(names: list[str], columns: Sequence[str]) -> list[int]:
