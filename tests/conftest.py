@@ -1,0 +1,26 @@
+import os
+import signal
+
+import pytest
+import torch
+
+import common
+from tests.support.paths import REAL
+
+
+@pytest.fixture(autouse=True)
+def _process_state():
+    """A run takes over the stop signals and the logger. Give both back after each test."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    torch.manual_seed(0)
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    common.logger.handlers, common.logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def real():
+    if not REAL.is_dir():
+        pytest.skip(f"no real data in {os.path.relpath(REAL)}; set REAL_DATA to its folder")
+    return REAL

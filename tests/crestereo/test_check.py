@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from methods.crestereo.pairs import BuiltinPair, Pair
+from tests.support.files import save
+from tests.support.launch import call, refusal
+
+PAIRS = [BuiltinPair("sample", number, (96, 160)).read() for number in range(4)]
+MISTAKES = {
+    "views are swapped": lambda p: Pair(p.right, p.left, p.disparity),
+    "multiplied by 0.25": lambda p: p._replace(disparity=4 * p.disparity),
+    "multiplied by 256": lambda p: p._replace(disparity=p.disparity / 256),
+    "upside down": lambda p: p._replace(disparity=p.disparity[::-1]),
+    "no better than none": lambda p: p._replace(right=np.roll(p.right, 30, axis=0)),
+    "no label is above 0": lambda p: p._replace(disparity=-p.disparity),
+}
+
+
+def folder(root, change):
+    for number, pair in enumerate(map(change, PAIRS)):
+        save(root / f"left/{number}.png", pair.left), save(root / f"right/{number}.png", pair.right)
+        save(root / f"disparity/{number}.npy", pair.disparity)
+    return root
+
+
+@pytest.mark.parametrize("diagnosis", MISTAKES)
+def test_check_names_the_mistake(diagnosis, tmp_path):
+    data = folder(tmp_path / "data", MISTAKES[diagnosis])
+    assert "unfit" in refusal("methods.crestereo", "check", data, "--out", tmp_path)
+    assert diagnosis in (tmp_path / "report.txt").read_text()
+
+
+def test_sparse_labels_and_a_darker_view_are_fit_and_their_figures_are_right(tmp_path):
+    kept = np.random.default_rng(0).random((96, 160)) < 0.1
+    data = folder(tmp_path / "data", lambda p: Pair(p.left, p.right // 2, p.disparity * kept))
+    call("methods.crestereo", "check", data, "--out", tmp_path)
+    labels = np.stack([pair.disparity * kept for pair in PAIRS])
+    report = (tmp_path / "report.txt").read_text()
+    assert f"labelled pixels: {(labels > 0).mean():.1%}" in report
+    assert f"{labels[labels > 0].min():.1f} to {labels.max():.1f} px" in report

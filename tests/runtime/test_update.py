@@ -1,0 +1,54 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+
+import common
+from common.batchnorm import CpuSyncBatchNorm, synchronize_batchnorm
+from common.resume import restore_optimizer
+
+
+class Fused(nn.BatchNorm2d):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("device", "kind"), [("cpu", CpuSyncBatchNorm), ("cuda", nn.SyncBatchNorm)]
+)
+def test_batchnorm_is_swapped_with_its_tensors_and_mode_and_subclasses_stay(device, kind):
+    model = nn.Sequential(nn.Sequential(nn.BatchNorm2d(3, momentum=0.3).eval()), Fused(3))
+    before = model.state_dict(keep_vars=True)
+    synchronize_batchnorm(model, torch.device(device))
+    assert (type(model[0][0]), type(model[1])) == (kind, Fused)
+    assert model[0][0].momentum == 0.3 and not model[0][0].training
+    after = model.state_dict(keep_vars=True)
+    assert list(after) == list(before) and all(after[name] is before[name] for name in before)
+
+
+def test_the_guard_insists_on_a_fused_optimiser():
+    model = nn.Linear(1, 1)
+    with pytest.raises(ValueError, match="fused=True"):
+        common.StepGuard(model, torch.optim.Adam(model.parameters()))
+
+
+def test_groups_keep_their_share_of_the_rate():
+    groups = [{"params": [torch.zeros(1)], "lr_scale": 0.1}, {"params": [torch.zeros(1)]}]
+    optimizer = torch.optim.Adam(groups)
+    common.set_lr(optimizer, 2.0)
+    assert [group["lr"] for group in optimizer.param_groups] == [0.2, 2.0]
+
+
+def test_moments_follow_a_changed_memory_format():
+    def step(layer, optimizer):
+        layer(torch.arange(50.0).view(1, 2, 5, 5)).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    old, new = nn.Conv2d(2, 2, 3), nn.Conv2d(2, 2, 3).to(memory_format=torch.channels_last)
+    old_adam, new_adam = (torch.optim.Adam(c.parameters(), 0.1, fused=True) for c in (old, new))
+    step(old, old_adam)
+    new.load_state_dict(old.state_dict())
+    restore_optimizer(new_adam, deepcopy(old_adam.state_dict()))
+    step(old, old_adam), step(new, new_adam)
+    torch.testing.assert_close(new.weight, old.weight)

@@ -1,0 +1,94 @@
+"""Real processes: plain python or torchrun, on the CPU unless a test asks for the GPU."""
+
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from unittest import mock
+
+from tests.support.paths import ROOT
+
+PATIENCE = 900  # seconds; only a hang comes near it
+
+
+class Job:
+    """`processes=None` is plain python; a number is torchrun with that many."""
+
+    def __init__(self, *words, processes=None, launcher=(), gpu=False):
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+        environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        if not gpu:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        command = [sys.executable]
+        if processes:
+            command += ["-m", "torch.distributed.run", f"--nproc_per_node={processes}", *launcher]
+        self.screen = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*command, *map(str, words)],
+            cwd=ROOT,
+            env=environment,
+            stdout=self.screen,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.signal_all(signal.SIGKILL)
+            self.process.wait()
+        self.screen.close()
+
+    @property
+    def output(self):
+        return os.pread(self.screen.fileno(), 2**24, 0).decode(errors="replace")
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert self.process.poll() is None, f"it ended too soon:\n{self.output}"
+            assert time.monotonic() < deadline, f"it hangs:\n{self.output}"
+            time.sleep(0.01)
+
+    def signal_all(self, number):
+        """The launcher, its ranks and their loader workers, as a scheduler would."""
+        table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
+        parents = dict(map(int, line.split()) for line in table.splitlines())
+        family = [self.process.pid]
+        for member in family:
+            family += [pid for pid, parent in parents.items() if parent == member]
+        for pid in family:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def finish(self, status=0):
+        assert self.process.wait(PATIENCE) == status, self.output
+        return self.output
+
+
+def launch(*words, status=0, **options):
+    """Run to the end, require this exit status, and return all that was on screen."""
+    with Job(*words, **options) as job:
+        return job.finish(status)
+
+
+def call(module, *words):
+    """A script or command as `__main__`, in this process: no start-up time, the same code."""
+    with mock.patch.object(sys, "argv", [module, *map(str, words)]):
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+def refusal(module, *words):
+    """The message with which `call` must end."""
+    try:
+        call(module, *words)
+    except SystemExit as stop:
+        assert str(stop.code).startswith("error: "), stop.code
+        return stop.code
+    raise AssertionError(f"{module} accepted {words}")

@@ -1,0 +1,29 @@
+"""What the shared suites must know about each method. A new train_*.py needs its entry here."""
+
+from typing import NamedTuple
+
+
+class Method(NamedTuple):
+    headline: str  # the metric that picks best.pth
+    inputs: tuple[str, ...]  # folders of `sample-data` that `predict` takes
+    labels: str  # the folder of its labels
+    result: str  # what `predict` adds to an input's stem
+    tiny: tuple[str, ...] = ()  # keys that make a step of the quick start cheaper still
+
+
+KNOWN = {
+    "crestereo": Method("epe", ("left", "right"), "disparity", ".disparity.npy"),
+}
+
+
+def few_steps(method, folder, *words):
+    """The quick start, cut to four logged steps of one sample."""
+    short = ["n_total_epoch=1", "minibatch_per_epoch=4", "batch_size=1", "total_batch_size=null"]
+    return [
+        *short,
+        "log_every=1",
+        "num_workers=0",
+        *KNOWN[method].tiny,
+        f"log_dir={folder}",
+        *words,
+    ]

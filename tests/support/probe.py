@@ -1,0 +1,66 @@
+"""Runs a training script unchanged, with a fault or a watcher slipped in.
+
+python -m tests.support.probe nan|waits|cuda-waits train_<name> [key=value ...]
+"""
+
+import itertools
+import json
+import os
+import sys
+from contextlib import ExitStack
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+import common
+from tests.support.launch import call
+from tests.support.waits import device_waits
+
+POISONED_PASS = 2
+WATCHED_STEPS = (3, 4)  # after DDP, the optimiser and cuDNN have settled
+
+
+def poison_the_last_rank():
+    """Its input is NaN in one training pass."""
+    distribute, passes = common.distribute, itertools.count(1)
+
+    def spoil(model, inputs):
+        if model.training and next(passes) == POISONED_PASS:
+            return tree_map_only(torch.Tensor, lambda x: x * torch.nan, inputs)
+
+    def with_poison(model, run):
+        if run.processes.rank == run.processes.count - 1:
+            model.register_forward_pre_hook(spoil)
+        return distribute(model, run)
+
+    common.distribute = with_poison
+
+
+def watch_steps(begin, end):
+    """From one step's log call to a later one's, which takes in every line of the loop."""
+    log_step = common.Worklog.step
+
+    def step(self, number, *args, **kwargs):
+        log_step(self, number, *args, **kwargs)
+        if number == WATCHED_STEPS[0] - 1:
+            begin()
+        elif number == WATCHED_STEPS[-1]:
+            print(f"\nwaits of rank {os.environ.get('RANK', 0)}: {json.dumps(end())}\n", end="")
+
+    common.Worklog.step = step
+
+
+if __name__ == "__main__":
+    mode, script, *words = sys.argv[1:]
+    if mode == "nan":
+        poison_the_last_rank()
+    elif mode == "waits":
+        stack, seen = ExitStack(), []
+        watch_steps(
+            begin=lambda: seen.append(stack.enter_context(device_waits())),
+            end=lambda: stack.close() or seen[0],
+        )
+    else:
+        sync_mode = torch.cuda.set_sync_debug_mode
+        watch_steps(begin=lambda: sync_mode("error"), end=lambda: sync_mode("default") or [])
+    call(script, *words)

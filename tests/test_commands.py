@@ -1,0 +1,132 @@
+"""Every method's five commands, on what its script saved."""
+
+import importlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.folders import assert_identical, checkpoint, fingerprint, rows
+from tests.support.launch import call, launch, refusal
+from tests.support.methods import KNOWN, few_steps
+from tests.support.paths import METHODS
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def method(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def data(method, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "my données #1"
+    call(f"methods.{method}", "sample-data", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(method, data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    sources = (f"training_data_path={data}", f"validation_data_path={data}")
+    call(f"train_{method}", *few_steps(method, folder, *sources, "device=cpu"))
+    return folder
+
+
+def logged_scores(run):
+    return {key[4:]: value for key, value in rows(run)[-1].items() if key.startswith("val/")}
+
+
+def scores(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_sample_data_never_overwrites(method, data):
+    before = fingerprint(data)
+    assert "exists already" in refusal(f"methods.{method}", "sample-data", data)
+    assert fingerprint(data) == before
+
+
+def test_evaluate_equals_validation(method, data, run, tmp_path, capsys):
+    weights = run / "models" / "latest.pth"
+    call(f"methods.{method}", "evaluate", weights, data, "--out", tmp_path, "device=cpu")
+    assert scores(tmp_path) == logged_scores(run)
+    assert (scores(tmp_path)["count"], scores(tmp_path)["skipped"]) == (16, 0)
+    assert KNOWN[method].headline in capsys.readouterr().out
+    assert list((tmp_path / "pictures").glob("*.png"))
+
+
+def test_evaluate_under_torchrun_scores_each_sample_once(method, data, run, tmp_path):
+    weights = run / "models" / "latest.pth"
+    launch("-m", f"methods.{method}", "evaluate", weights, data, "--out", tmp_path, processes=3)
+    assert scores(tmp_path) == pytest.approx(logged_scores(run), rel=1e-3)
+    assert scores(tmp_path)["count"] == 16
+
+
+def test_several_sets_are_scored_apart_beside_their_mean(method, data, run, tmp_path):
+    sources = json.dumps(["builtin", {"path": str(data), "name": "mine"}])
+    call(f"methods.{method}", "evaluate", run, sources, "--out", tmp_path)
+    found, headline = scores(tmp_path), KNOWN[method].headline
+    apart = [found[f"{name}/{headline}"] for name in ("builtin", "mine")]
+    assert apart[0] != apart[1] and found[headline] == pytest.approx(np.mean(apart))
+    assert found["count"] == found["builtin/count"] + 16
+
+
+def test_a_cut_label_is_skipped_by_evaluate_and_fails_check(method, data, run, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    label = sorted((copy / KNOWN[method].labels).iterdir())[3]
+    label.write_bytes(label.read_bytes()[:60])
+    call(f"methods.{method}", "evaluate", run, copy, "--out", tmp_path)
+    assert (scores(tmp_path)["count"], scores(tmp_path)["skipped"]) == (15, 1)
+    assert str(label) in launch(
+        "-m", f"methods.{method}", "check", copy, "--out", tmp_path, status=1
+    )
+
+
+def test_check_passes_good_data(method, data, tmp_path):
+    call(f"methods.{method}", "check", data, "--out", tmp_path)
+    assert "is fit to train on" in (tmp_path / "report.txt").read_text()
+    assert list(tmp_path.glob("*.augmented.png"))
+
+
+def test_predict_takes_folders_and_files_alike(method, data, run, tmp_path):
+    folders = [data / name for name in KNOWN[method].inputs]
+    files = [sorted(folder.iterdir())[5] for folder in folders]
+    call(f"methods.{method}", "predict", run, *folders, "--out", tmp_path / "all")
+    call(f"methods.{method}", "predict", run, *files, "--out", tmp_path / "one")
+    name = files[0].stem + KNOWN[method].result
+    assert len(list((tmp_path / "all").glob(f"*{KNOWN[method].result}"))) == 16
+    assert (tmp_path / "all" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()
+    assert list((tmp_path / "one").glob("*.png"))
+
+
+@pytest.mark.parametrize(("form", "name"), [("authors", "w.pth"), ("safetensors", "w.safetensors")])
+def test_an_export_opens_as_the_same_model(method, run, tmp_path, form, name):
+    call(f"methods.{method}", "export", run, "--format", form, "--out", tmp_path / name)
+    load = importlib.import_module(f"methods.{method}").load
+    model = load(tmp_path / name)
+    assert isinstance(model, torch.nn.Module) and not model.training
+    assert_identical(model.state_dict(), load(run / "models" / "best.pth").state_dict())
+
+
+def test_export_refuses_to_replace_its_input(method, run):
+    latest = run / "models" / "latest.pth"
+    assert "is the input" in refusal(f"methods.{method}", "export", latest, "--out", latest)
+    assert "optim_state_dict" in checkpoint(run)
+
+
+def test_a_cut_checkpoint_is_named(method, data, run, tmp_path):
+    cut = tmp_path / "cut.pth"
+    cut.write_bytes((run / "models" / "latest.pth").read_bytes()[:100_000])
+    message = refusal(f"methods.{method}", "evaluate", cut, data, "--out", tmp_path / "out")
+    assert f"{cut} is cut short" in message and not (tmp_path / "out").exists()
+
+
+def test_an_export_fine_tunes_from_step_zero(method, data, run, tmp_path):
+    latest, exported = run / "models" / "latest.pth", tmp_path / "w.pth"
+    call(f"methods.{method}", "export", latest, "--out", exported)
+    words = (f"validation_data_path={data}", f"pretrained={exported}", "stop_after_steps=1")
+    call(f"train_{method}", *few_steps(method, tmp_path / "tuned", *words, "device=cpu"))
+    first, headline = rows(tmp_path / "tuned")[0], KNOWN[method].headline
+    assert (first["step"], first[f"val/{headline}"]) == (0, logged_scores(run)[headline])

@@ -1,0 +1,34 @@
+"""What only a GPU can show."""
+
+import pytest
+import torch
+
+from tests.support.folders import checkpoint, series
+from tests.support.launch import launch
+from tests.support.methods import few_steps
+from tests.support.paths import METHODS
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.parametrize("method", METHODS),
+]
+
+
+@pytest.mark.parametrize("precision", ["false", "bf16", "fp16"])
+def test_steps_run_on_every_gpu_without_a_synchronisation(method, precision, tmp_path):
+    quiet = ("log_every=100", "minibatch_per_epoch=30", "num_workers=1")
+    words = few_steps(method, tmp_path, *quiet, f"mixed_precision={precision}")
+    probe = ("-m", "tests.support.probe", "cuda-waits", f"train_{method}")
+    output = launch(*probe, *words, processes=torch.cuda.device_count(), gpu=True)
+    assert "on cuda" in output and "waits of rank 0: []" in output
+    assert series(tmp_path, "train/skipped")[30] < 20  # float16 skips while it finds its scale
+
+
+def test_a_run_moves_between_gpu_and_cpu(method, tmp_path):
+    script = f"train_{method}.py"
+    launch(script, *few_steps(method, tmp_path / "cpu"))
+    for stop, gpu in [(1, True), (2, False), (4, True)]:
+        launch(script, *few_steps(method, tmp_path / "both", f"stop_after_steps={stop}"), gpu=gpu)
+    assert checkpoint(tmp_path / "both")["iters"] == 4
+    first_losses = (series(tmp_path / name, "train/loss_batch")[1] for name in ("cpu", "both"))
+    assert next(first_losses) == pytest.approx(next(first_losses), rel=2e-2)  # TF32

@@ -1,0 +1,108 @@
+"""Images and labels as people really save them."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from common import UserError
+from methods.vision.images import read_image, write_png
+from methods.vision.labels import read_label
+from tests.support.files import pfm_bytes, save
+
+RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+LABEL = np.arange(1, 49, dtype=np.float32).reshape(6, 8)
+
+
+def pillow(image, form="PNG", **options):
+    image.save(buffer := io.BytesIO(), form, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P"])
+def test_every_png_mode_reads_as_pillows_rgb(mode, tmp_path):
+    image = Image.fromarray(RGB).convert(mode)
+    found = read_image(save(tmp_path / "é ü.png", pillow(image)))
+    np.testing.assert_array_equal(found, image.convert("RGB"))
+
+
+def test_sixteen_bit_images_keep_their_brightness_and_written_ones_their_order(tmp_path):
+    np.testing.assert_array_equal(read_image(save(tmp_path / "a.png", RGB * np.uint16(257))), RGB)
+    write_png(tmp_path / "b.png", RGB)
+    np.testing.assert_array_equal(Image.open(tmp_path / "b.png"), RGB)
+
+
+def test_an_exif_turn_holds_for_images_and_labels_alike(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be shown turned clockwise
+    image = save(tmp_path / "i.png", pillow(Image.fromarray(RGB), exif=exif))
+    label = save(tmp_path / "l.png", pillow(Image.fromarray(LABEL.astype(np.uint16)), exif=exif))
+    np.testing.assert_array_equal(read_image(image), np.rot90(RGB, -1))
+    np.testing.assert_array_equal(read_label(label, 1), np.rot90(LABEL, -1))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".pfm", ".npy", ".tif"])
+def test_a_file_cut_anywhere_is_refused_by_name(suffix, tmp_path):
+    picture = suffix in (".jpg", ".png")
+    whole = save(tmp_path / f"whole{suffix}", np.tile(RGB, (9, 9, 1)) if picture else LABEL)
+    data = whole.read_bytes()
+    for length in np.random.default_rng(0).integers(0, len(data) - 20, 25):
+        cut = save(tmp_path / f"cut{suffix}", data[:length])
+        with pytest.raises(UserError, match=f"cut{suffix}"):
+            read_image(cut) if picture else read_label(cut, 1)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "{kind}\n{width} {height}\n{sign}1\n",
+        "{kind} \n{width} {height} \n{sign}1.000000 \n",
+        "{kind}\r\n{width} {height}\r\n{sign}0.003922\r\n",
+        "{kind}\n{width}\n{height}\n{sign}1e0\n",
+    ],
+)
+def test_any_pfm_reads_back_whatever_its_header_byte_order_and_first_bytes(header, tmp_path):
+    rng = np.random.default_rng(0)
+    for order in "<>" * 10:
+        values = rng.uniform(1, 99, rng.integers(2, 7, 2)).astype(np.float32)
+        values[-1, 0] = np.frombuffer(b"\n \r\n", "f4")[0]  # data that looks like more header
+        stored = np.dstack([values] * 3) if rng.random() < 0.3 else values
+        path = save(tmp_path / "a.pfm", pfm_bytes(stored, order, header))
+        np.testing.assert_array_equal(read_label(path, None), values)
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("a.png", (LABEL * 4).astype(np.uint8)),
+        ("a.png", np.dstack([LABEL * 4] * 3).astype(np.uint8)),
+        ("a.png", (LABEL * 4).astype(np.uint16)),
+        ("a.npy", (LABEL * 4).astype(np.int64)),
+        ("a.npy", LABEL[None].astype(np.float16)),
+        ("a.npy", np.asfortranarray(LABEL[..., None].astype(">f8"))),
+        ("a.tif", LABEL),
+    ],
+)
+def test_the_scale_divides_integers_and_leaves_floats(name, stored, tmp_path):
+    found = read_label(save(tmp_path / name, stored), 4)
+    assert found.dtype == np.float32
+    np.testing.assert_array_equal(found, LABEL)
+
+
+def test_unknown_values_become_zero(tmp_path):
+    path = save(tmp_path / "a.npy", np.array([[np.inf, np.nan], [-3, 2]]))
+    np.testing.assert_array_equal(read_label(path, None), [[0, 0], [0, 2]])
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "message"),
+    [
+        ("a.png", RGB, "is a colour picture"),
+        ("a.npy", np.zeros((2, 6, 8)), "not a map of numbers"),
+        ("a.npy", np.array([{"a": 1}]), "not a plain NumPy array"),
+    ],
+)
+def test_what_is_not_a_label_is_refused(name, stored, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read_label(save(tmp_path / name, stored), 1)
