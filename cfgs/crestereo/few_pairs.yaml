@@ -17,11 +17,10 @@ iters: 4
 gamma: 0.6
 inference: {iters: 8, passes: 2, max_side: 384}
 
-n_total_epoch: 15
+n_total_epoch: 5
 minibatch_per_epoch: 200
 batch_size: 2
 base_lr: 7.0e-4
 schedule: {warmup: 0.04, decay_from: 0.4}
-mixed_precision: bf16 # on a CPU without AVX-512 BF16 or AMX this is very slow: set false
 num_workers: 0
 log_every: 50
