@@ -73,7 +73,7 @@ def main(cfg: Config, run: common.Run) -> None:
         if checkpoints.out_of_patience:
             break
         lr = cfg.base_lr * cfg.schedule(step, run.steps, run.epoch_steps)
-        common.set_lr(optimizer, lr)
+        common.set_lr(optimizer, lr, cfg.schedule.beta1(step, run.steps))
 
         for micro in range(run.accumulation):
             batch = next(batches)  # left, right: (B, 3, H, W) uint8; disparity, valid: (B, 1, H, W)

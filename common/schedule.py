@@ -21,13 +21,15 @@ class Schedule:
     div_factor: Positive = 25.0  # one_cycle: base_lr over the first rate
     final_div_factor: Positive = 1e4  # one_cycle: the first rate over the last
     three_phase: bool = False  # one_cycle: fall back to the first rate before the last descent
+    cycle_momentum: bool = False  # one_cycle: Adam's beta1 falls from 0.95 to 0.85 and returns
     milestones: list[int] = field(default_factory=list)  # steps: epochs; -1 is the last one
     factor: Positive = 0.5  # steps: multiplies the rate after each milestone
 
     def __call__(self, step: int, steps: int, epoch_steps: int) -> float:
         """The share of base_lr for `step`, which counts from 1 to `steps`."""
         if self.kind == "one_cycle":
-            return self._one_cycle(step, steps)
+            first = 1 / self.div_factor
+            return self._one_cycle(step, steps, first, 1.0, first / self.final_div_factor)
         if self.kind == "steps":
             epochs = [n if n >= 0 else steps // epoch_steps + n + 1 for n in self.milestones]
             return self.factor ** sum(step > epoch * epoch_steps for epoch in epochs)
@@ -35,10 +37,14 @@ class Schedule:
         last = self.floor if corners[2] < 1 else 1
         return float(np.interp(step / steps, corners, [self.floor, 1, 1, last]))
 
-    def _one_cycle(self, step: int, steps: int) -> float:
+    def beta1(self, step: int, steps: int) -> float | None:
+        cycles = self.kind == "one_cycle" and self.cycle_momentum
+        return self._one_cycle(step, steps, 0.95, 0.85, 0.95) if cycles else None
+
+    def _one_cycle(self, step: int, steps: int, first: float, peak: float, last: float) -> float:
         """Cosine arcs between the corners of torch's OneCycleLR."""
-        first, peak_step = 1 / self.div_factor, self.pct_start * steps
-        corners = [(peak_step, 1.0), (steps, first / self.final_div_factor)]
+        peak_step = self.pct_start * steps
+        corners = [(peak_step, peak), (steps, last)]
         if self.three_phase:
             corners.insert(1, (2 * peak_step - 1, first))
         begin, rate = 1.0, first

@@ -64,10 +64,12 @@ def sync_gradients(net: nn.Module, enabled: bool) -> AbstractContextManager[None
     return nullcontext() if enabled else getattr(net, "no_sync", nullcontext)()
 
 
-def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
+def set_lr(optimizer: torch.optim.Optimizer, lr: float, beta1: float | None = None) -> None:
     """Each group gets `lr` times its own `lr_scale`, if it has one."""
     for group in optimizer.param_groups:
         group["lr"] = lr * group.get("lr_scale", 1.0)
+        if beta1 is not None:
+            group["betas"] = (beta1, group["betas"][1])
 
 
 class StepGuard:

@@ -11,7 +11,13 @@ from methods.crestereo.predict import predict
 from methods.crestereo.scoring import score
 from methods.crestereo.settings import CommandSettings
 from methods.crestereo.weights import build, read_weights
-from methods.tools.commands import command_processes, parse_command, settings_from, with_data
+from methods.tools.commands import (
+    command_processes,
+    new_folders,
+    parse_command,
+    settings_from,
+    with_data,
+)
 from methods.tools.scores import table, write_report
 from methods.tools.weights import export_weights
 from methods.vision.images import write_png
@@ -55,20 +61,19 @@ def run_check(arguments: Namespace) -> None:
 
 def run_export(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
-    export_weights(build(weights), weights, arguments.format, arguments.out)
+    export_weights(build(weights).state_dict(), weights, arguments.format, arguments.out)
 
 
 def run_sample_data(arguments: Namespace) -> None:
-    cfg, folder = settings(arguments, QUICK_START_SIZE), Path(arguments.folder).expanduser()
+    cfg = settings(arguments, QUICK_START_SIZE)
     scenes = builtin_pairs("sample", (cfg.image_height, cfg.image_width))
-    if taken := [name for name in ("left", "right", "disparity") if (folder / name).exists()]:
-        raise common.UserError(f"{folder / taken[0]} exists already; give a new folder")
+    lefts, rights, labels = new_folders(arguments.folder, "left", "right", "disparity")
     for scene in scenes:
         pair = scene.read()
-        write_png(folder / "left" / f"{scene.name}.png", pair.left)
-        write_png(folder / "right" / f"{scene.name}.png", pair.right)
-        write_npy(folder / "disparity" / f"{scene.name}.npy", pair.disparity)
-    print(f"Wrote {len(scenes)} pairs to {folder}")
+        write_png(lefts / f"{scene.name}.png", pair.left)
+        write_png(rights / f"{scene.name}.png", pair.right)
+        write_npy(labels / f"{scene.name}.npy", pair.disparity)
+    print(f"Wrote {len(scenes)} pairs to {arguments.folder}")
 
 
 COMMANDS = {

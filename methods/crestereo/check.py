@@ -8,18 +8,16 @@ import numpy as np
 from tqdm import tqdm
 
 from common import UserError, logger
-from common.files import atomic_write
 from methods.crestereo.data import TrainingSet, training_set
 from methods.crestereo.pairs import Pair
 from methods.crestereo.settings import CommandSettings, StereoSource
 from methods.crestereo.warping import WarpTest, try_label, warp_right_view
+from methods.tools.commands import BUILTIN_CHECKED, CHECK_PICTURES, conclude_check, most_common
 from methods.tools.sources import BUILTIN, named_sources, spread
 from methods.vision.images import size_text, write_png
 from methods.vision.labels import MissingScale
 from methods.vision.pictures import colourize, panel, value_range
 
-PICTURES = 4  # per source, of each kind: stored pairs, augmented crops, suspects
-BUILTIN_PAIRS = 16  # generated scenes have no files that could be bad
 MOST_SUSPECTS = 0.1  # a larger share of labels that do not warp makes a source unfit
 
 
@@ -40,7 +38,7 @@ def check(cfg: CommandSettings, out: Path) -> None:
     lines, faults = [], []
     for name, source in named_sources(StereoSource, cfg.training_data_path).items():
         samples = training_set(name, source, cfg, key="DATA")
-        most = BUILTIN_PAIRS if source.path == BUILTIN else cfg.most_pairs or len(samples)
+        most = BUILTIN_CHECKED if source.path == BUILTIN else cfg.most_pairs or len(samples)
         indices = spread(len(samples), most)
         survey = _survey(samples, indices, out)
         report = [f"{name}: {len(samples)} pairs, of which {len(indices)} were read"]
@@ -48,18 +46,13 @@ def check(cfg: CommandSettings, out: Path) -> None:
         logger.info("\n".join(report))
         lines += report
         faults += [f"{source.path}: {fault}" for fault in _faults(survey, cfg)]
-    verdict = "unfit to train on:\n" + "\n".join(faults) if faults else "fit to train on"
-    with atomic_write(out / "report.txt") as file:
-        file.write("\n".join([*lines, f"The data is {verdict}\n"]).encode(errors="replace"))
-    if faults:
-        raise UserError(f"the data is {verdict}")
-    logger.info(f"The data is {verdict}. Look at the pictures in {out}")
+    conclude_check(lines, faults, out)
 
 
 def _survey(samples: TrainingSet, indices: list[int], out: Path) -> Survey:
     survey = Survey()
     limit = samples.cfg.max_disp / min(samples.augmentation.scale)
-    pictured = {indices[i] for i in spread(len(indices), PICTURES)}
+    pictured = {indices[i] for i in spread(len(indices), CHECK_PICTURES)}
     for index in tqdm(indices, samples.name, leave=False, disable=None, unit="pair"):
         stored = samples.pairs[index]
         try:
@@ -83,7 +76,7 @@ def _survey(samples: TrainingSet, indices: list[int], out: Path) -> Survey:
         survey.warps.append(try_label(pair))
         if fault := survey.warps[-1].fault:
             survey.suspects.append(f"{stored.name}: {fault}")
-        if index in pictured or (fault and len(survey.suspects) <= PICTURES):
+        if index in pictured or (fault and len(survey.suspects) <= CHECK_PICTURES):
             prefix = f"{samples.name}-{index}"
             write_png(out / f"{prefix}.png", _picture(pair))
             crop = samples.sample(index, np.random.default_rng(index))
@@ -96,8 +89,7 @@ def _survey(samples: TrainingSet, indices: list[int], out: Path) -> Survey:
 def _describe(survey: Survey, cfg: CommandSettings) -> list[str]:
     lines = []
     if survey.sizes:
-        common_sizes = ", ".join(f"{size} ({n})" for size, n in survey.sizes.most_common(5))
-        lines.append(f"sizes: {common_sizes}{', ...' * (len(survey.sizes) > 5)}")
+        lines.append(f"sizes: {most_common(survey.sizes)}")
         lines.append(
             f"labelled pixels: {np.mean(survey.labelled):.1%} (least {min(survey.labelled):.1%}); "
             f"within max_disp={cfg.max_disp:g}: {np.mean(survey.usable):.1%}"

@@ -12,7 +12,7 @@ from methods.crestereo.augment import augment
 from methods.crestereo.layouts import find_pairs
 from methods.crestereo.pairs import BuiltinPair, PairFiles
 from methods.crestereo.settings import Augmentation, StereoSettings, StereoSource
-from methods.tools.sources import BUILTIN, hold_out, named_sources, spread
+from methods.tools.sources import BUILTIN, named_sources, of_split, split_off_validation, spread
 from methods.vision.images import channels_first
 from methods.vision.scenes import SCENE_COUNTS, Split
 
@@ -77,8 +77,10 @@ def load_data(cfg: StereoSettings) -> tuple[list[TrainingSet], list[ValidationSe
     training, held_out = [], []
     for name, source in named_sources(StereoSource, cfg.training_data_path).items():
         samples = training_set(name, source, cfg)
-        if not cfg.validation_data_path:
-            samples.pairs, pairs = _split_off_validation(samples.pairs, cfg)
+        if not cfg.validation_data_path and source.path == BUILTIN:
+            held_out.append(ValidationSet(name, builtin_pairs("validation", cfg.crop)))
+        elif not cfg.validation_data_path:
+            samples.pairs, pairs = split_off_validation(samples.pairs, cfg.validation_share)
             held_out += [ValidationSet(name, pairs)] if pairs else []
         _require_labels(source, samples.pairs, cfg.max_disp / min(samples.augmentation.scale))
         training.append(samples)
@@ -120,30 +122,11 @@ def builtin_pairs(split: Split, size: tuple[int, int]) -> Pairs:
 
 
 def _files(source: StereoSource, usual_split: str, key: str, cfg: StereoSettings) -> Pairs:
-    """Where a dataset has both splits, training takes the one and validation the other."""
-    pairs = find_pairs(source.location(key))
-    split = source.split or usual_split
-    if split != "all":
-        chosen = [pair for pair in pairs if (pair.split or "train") == split]
-        if source.split and not chosen:
-            raise UserError(f"{key}: {source.path} has no {split} split; drop 'split'")
-        if chosen and len(chosen) < len(pairs):
-            logger.info(
-                f"{source.path}: using its {split} split, {len(chosen)} of {len(pairs)} pairs"
-            )
-        pairs = chosen or pairs
+    pairs = of_split(find_pairs(source.location(key)), source, key, usual_split)
     return [
         p._replace(label_scale=source.label_scale or p.label_scale, fallback_scale=cfg.label_scale)
         for p in pairs
     ]
-
-
-def _split_off_validation(pairs: Pairs, cfg: StereoSettings) -> tuple[Pairs, Pairs]:
-    files = [pair for pair in pairs if isinstance(pair, PairFiles)]
-    if not files:
-        return pairs, builtin_pairs("validation", cfg.crop)
-    kept, held = hold_out([p.scene for p in files], [p.name for p in files], cfg.validation_share)
-    return [files[i] for i in kept], [files[i] for i in held]
 
 
 def _require_labels(source: StereoSource, pairs: Pairs, limit: float) -> None:

@@ -2,27 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from common import UserError, logger
+from common import UserError
 from methods.crestereo.pairs import Encoding, PairFiles
-from methods.vision.finding import pair_by_stem, subfolder, walk
+from methods.vision.finding import pair_by_stem, subfolder
 from methods.vision.images import IMAGE_SUFFIXES
 from methods.vision.labels import LABEL_SUFFIXES
 from methods.vision.lists import read_list
+from methods.vision.trees import Fields, Tree, matches, note_unlabelled
 
 
 class Layout(NamedTuple):
-    """Two patterns find the left images; templates, filled with their groups, name the rest.
+    """The patterns find the left images, as in `trees`, and templates name the rest.
 
-    {here} is the left image's folder. Where a field has several templates the first file that
-    exists is taken, but of `visibility` all.
+    Where a field has several templates the first file that exists is taken, but of `visibility`
+    all.
     """
 
     name: str
-    left: str  # the file's name
+    image: str  # the left file's name
     right: str
     label: tuple[str, ...]
     right_label: tuple[str, ...] = ()
@@ -38,7 +39,7 @@ def _kitti(name: str, left: str, right: str, suffix: str) -> Layout:
     return Layout(
         name,
         folder=f"(?P<top>.*)/{left}",
-        left=r"(?P<id>\d+)_10\.png",  # the _11 frames have no labels
+        image=r"(?P<id>\d+)_10\.png",  # the _11 frames have no labels
         right=f"{{top}}/{right}/{{id}}_10.png",
         label=(everywhere, visible),
         visibility=(visible,),
@@ -50,7 +51,7 @@ def _kitti(name: str, left: str, right: str, suffix: str) -> Layout:
 LAYOUTS = (
     Layout(
         "CREStereo",
-        left=r"(?P<id>.+)_left\.jpg",
+        image=r"(?P<id>.+)_left\.jpg",
         right="{here}/{id}_right.jpg",
         label=("{here}/{id}_left.disp.png",),
         right_label=("{here}/{id}_right.disp.png",),
@@ -61,7 +62,7 @@ LAYOUTS = (
         "SceneFlow",
         folder=r"(?P<top>.*)/(?P<frames>frames_(clean|final)pass(_webp)?)/"
         r"(?P<sequence>((?P<split>TRAIN|TEST)/)?.+)/left",
-        left=r"(?P<id>.+)\.(?P<suffix>png|webp)",
+        image=r"(?P<id>.+)\.(?P<suffix>png|webp)",
         right="{top}/{frames}/{sequence}/right/{id}.{suffix}",
         label=("{top}/disparity/{sequence}/left/{id}.pfm",),
         right_label=("{top}/disparity/{sequence}/right/{id}.pfm",),
@@ -70,7 +71,7 @@ LAYOUTS = (
     Layout(
         "ETH3D",
         folder=r"(?P<top>.*/two_view_training)/(?P<id>[^/]+)",
-        left=r"im0\.png",
+        image=r"im0\.png",
         right="{here}/im1.png",
         label=("{here}/disp0GT.pfm", "{top}_gt/{id}/disp0GT.pfm"),
         visibility=("{here}/mask0nocc.png", "{top}_gt/{id}/mask0nocc.png"),
@@ -78,7 +79,7 @@ LAYOUTS = (
     Layout(
         "Middlebury 2014",
         folder=r"(.*/)?(?P<id>[^/]+?)(-perfect|-imperfect)?",
-        left=r"im0\.png",
+        image=r"im0\.png",
         right="{here}/im1.png",
         label=("{here}/disp0GT.pfm", "{here}/disp0.pfm"),
         right_label=("{here}/disp1GT.pfm", "{here}/disp1.pfm"),
@@ -88,7 +89,7 @@ LAYOUTS = (
     Layout(
         "Middlebury 2005/2006",
         folder=r"(?P<top>.*?)(/Illum\d/Exp\d)?",
-        left=r"view1\.png",
+        image=r"view1\.png",
         right="{here}/view5.png",
         label=("{top}/disp1.png",),
         right_label=("{top}/disp5.png",),
@@ -97,7 +98,7 @@ LAYOUTS = (
     ),
     Layout(
         "Middlebury 2003",
-        left=r"im2\.(?P<suffix>png|ppm)",
+        image=r"im2\.(?P<suffix>png|ppm)",
         right="{here}/im6.{suffix}",
         label=("{here}/disp2.png", "{here}/disp2.pgm"),
         right_label=("{here}/disp6.png", "{here}/disp6.pgm"),
@@ -108,7 +109,7 @@ LAYOUTS = (
     Layout(
         "Sintel",
         folder=r"(?P<top>.*)/(?P<frames>clean|final)_left/(?P<sequence>[^/]+)",
-        left=r"(?P<id>.+\.png)",
+        image=r"(?P<id>.+\.png)",
         right="{top}/{frames}_right/{sequence}/{id}",
         label=("{top}/disparities/{sequence}/{id}",),
         visibility=("{top}/occlusions/{sequence}/{id}", "{top}/outofframe/{sequence}/{id}"),
@@ -117,7 +118,7 @@ LAYOUTS = (
     ),
     Layout(
         "Falling Things",
-        left=r"(?P<id>.+)\.left\.jpg",
+        image=r"(?P<id>.+)\.left\.jpg",
         right="{here}/{id}.right.jpg",
         label=("{here}/{id}.left.depth.png",),
         right_label=("{here}/{id}.right.depth.png",),
@@ -126,7 +127,7 @@ LAYOUTS = (
     Layout(
         "InStereo2K",
         folder=r".*/(?P<split>train(?=/part)|test)(/part\d+)?/[^/]+|.*/(part\d+|train)/[^/]+",
-        left=r"left\.png",
+        image=r"left\.png",
         right="{here}/right.png",
         label=("{here}/left_disp.png",),
         right_label=("{here}/right_disp.png",),
@@ -134,7 +135,7 @@ LAYOUTS = (
     ),
     Layout(
         "side by side",
-        left=r"(?P<id>.+)_left\.png",
+        image=r"(?P<id>.+)_left\.png",
         right="{here}/{id}_right.png",
         label=tuple(f"{{here}}/{{id}}_disp{suffix}" for suffix in LABEL_SUFFIXES),
     ),
@@ -180,32 +181,17 @@ def _plain(folder: Path, root: Path) -> list[PairFiles]:
 
 
 def _search(root: Path) -> list[PairFiles]:
-    listing = {folder: dict.fromkeys(names) for folder, names in walk(root)}
-
-    def exists(path: str) -> bool:
-        folder, _, name = path.rpartition("/")
-        return name in listing[folder] if folder in listing else os.path.exists(path)
-
-    pairs, unlabelled = [], []
-    for folder, names in listing.items():
+    tree, pairs, unlabelled = Tree(root), [], []
+    for folder, names in tree.folders.items():
         if _is_plain_left(Path(folder), root):
             pairs += _plain(Path(folder).parent, root)
             continue
-        matches = ((layout, re.fullmatch(layout.folder, folder)) for layout in LAYOUTS)
-        layouts = [(la, re.compile(la.left), match.groupdict()) for la, match in matches if match]
-        for name in names:
-            for layout, pattern, groups in layouts:
-                if match := pattern.fullmatch(name):
-                    fields = {"here": folder, **groups, **match.groupdict()}
-                    if pair := _complete(layout, f"{folder}/{name}", fields, root, exists):
-                        pairs.append(pair)
-                    else:
-                        unlabelled.append(f"{folder}/{name}")
-                    break
-    if pairs and unlabelled:  # a benchmark's test scenes, or an incomplete download
-        logger.warning(
-            f"Left out: {len(unlabelled)} pair(s) with no label, such as {unlabelled[0]}"
-        )
+        for left, candidates in matches(folder, names, LAYOUTS):
+            if pair := _complete(tree, left, *candidates[0]):
+                pairs.append(pair)
+            else:
+                unlabelled.append(left)
+    note_unlabelled(unlabelled if pairs else [])
     return pairs
 
 
@@ -216,25 +202,19 @@ def _is_plain_left(folder: Path, root: Path) -> bool:
     return folder.parent == root or subfolder(folder.parent, "disparity") is not None
 
 
-def _complete(
-    layout: Layout, left: str, fields: dict[str, str], root: Path, exists: Callable[[str], bool]
-) -> PairFiles | None:
-    def present(templates: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(filter(exists, (template.format_map(fields) for template in templates)))
-
-    if not (labels := present(layout.label)):
+def _complete(tree: Tree, left: str, layout: Layout, fields: Fields) -> PairFiles | None:
+    if not (labels := tree.present(layout.label, fields)):
         return None
-    if not exists(right := layout.right.format_map(fields)):
+    if not tree.exists(right := layout.right.format_map(fields)):
         raise UserError(f"{left} has no partner {right} ({layout.name}); add it or remove the pair")
-    inside = f"{root.as_posix()}/"
     return PairFiles(
-        name=left.removeprefix(inside).rpartition(".")[0],
-        scene=layout.scene.format_map(fields).removeprefix(inside),
+        name=tree.relative(left).rpartition(".")[0],
+        scene=tree.relative(layout.scene.format_map(fields)),
         left=left,
         right=right,
         label=labels[0],
-        right_label=next(iter(present(layout.right_label)), None),
-        visibility=present(layout.visibility),
+        right_label=next(iter(tree.present(layout.right_label, fields)), None),
+        visibility=tree.present(layout.visibility, fields),
         encoding=layout.encoding,
         label_scale=layout.label_scale,
         split=(fields.get("split") or "").lower() or None,

@@ -8,6 +8,7 @@ from common import UserError, logger
 from methods.crestereo.calibration import Calibration, calibration_for
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import CommandSettings
+from methods.tools.commands import report_failed_inputs
 from methods.vision.cameras import camera_matrix, depth_to_points
 from methods.vision.finding import pair_by_stem
 from methods.vision.images import IMAGE_SUFFIXES, read_image, size_text, write_png
@@ -17,7 +18,6 @@ from methods.vision.ply import write_points
 
 
 def predict(model: CREStereo, left: Path, right: Path, out: Path, cfg: CommandSettings) -> None:
-    """A bad pair does not cost the others their results; it is reported at the end."""
     pairs, typed_rig = find_inputs(left, right), _typed_calibration(cfg)
     model.inference = cfg.inference
     problems = []
@@ -35,9 +35,7 @@ def predict(model: CREStereo, left: Path, right: Path, out: Path, cfg: CommandSe
         _write_results(f"{out / stem}", image, disparity, rig)
         low, high = value_range(disparity)
         logger.info(f"{out / stem}.disparity.npy: {size_text(image)}, {low:.1f} to {high:.1f} px")
-    if problems:
-        reasons = "\n".join(list(dict.fromkeys(problems))[:10])
-        raise UserError(f"no result for {len(problems)} of {len(pairs)} pair(s):\n{reasons}")
+    report_failed_inputs(problems, len(pairs))
 
 
 def find_inputs(left: Path, right: Path) -> dict[str, list[str]]:

@@ -12,8 +12,7 @@ from methods.crestereo.metrics import disparity_errors, finish
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import StereoSettings
 from methods.tools.modes import evaluating
-from methods.tools.scores import PICTURES_PER_SET, Fractions, Report, Tally, combine
-from methods.tools.sources import spread
+from methods.tools.scores import Fractions, Report, Tally, combine
 from methods.vision.images import channels_last
 from methods.vision.pictures import colourize, panel, value_range
 
@@ -30,13 +29,10 @@ def score(
     """Every pair at its own size, once, shared among the ranks."""
     reports = {}
     for pairs in sets:
-        tally = Tally(pairs.name)
+        tally = Tally(pairs.name, len(pairs))
         with evaluating(model):
-            for frame in common.shard(pairs, processes, num_workers):
-                if isinstance(frame, common.UserError):
-                    tally.skipped.append(str(frame))
-                else:
-                    _score_frame(model, frame, pairs, cfg, tally)
+            for frame in tally.readable(pairs, processes, num_workers):
+                _score_frame(model, frame, pairs, cfg, tally)
         metrics, pictures = tally.report(processes)
         reports[pairs.name] = Report(finish(metrics), pictures)
     return combine(reports)
@@ -59,7 +55,7 @@ def _score_frame(
     fractions |= disparity_errors(prediction, label, valid & visible, "_noc")
     tally.scored.append(fractions)
 
-    if number in spread(len(pairs), PICTURES_PER_SET):
+    if number in tally.pictured:
         limits, error = value_range(label[valid]), np.abs(prediction - label)
         tally.pictures[f"{pairs.name}-{number}"] = panel(
             {

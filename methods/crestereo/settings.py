@@ -28,7 +28,6 @@ class Inference:
 
 @dataclass
 class StereoSource(Source):
-    split: Literal["train", "test", "all"] | None = None  # for SceneFlow and InStereo2K
     scale: tuple[Positive, Positive] | None = None  # replaces augment.scale for this source
 
 

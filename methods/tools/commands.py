@@ -5,18 +5,22 @@ import dataclasses
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from common import Processes, join_processes, logger
+from common import Processes, UserError, join_processes, logger
 from common.config import OVERRIDE, describe, override
+from common.files import atomic_write
 from common.typed import convert
 
 C = TypeVar("C")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", "label_scale"}
+CHECK_PICTURES = 4  # per source, of each kind
+BUILTIN_CHECKED = 16  # generated scenes have no files that could be bad
 
 
 def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Namespace:
@@ -41,7 +45,8 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         for positional in positionals:
-            command.add_argument(positional, help=meanings.get(positional, "a file or a folder"))
+            meaning = meanings.get(positional, "a file or a folder")
+            command.add_argument(positional, help=meaning, nargs={"input": "+"}.get(positional))  # type: ignore[arg-type]
         if "folder" not in positionals:
             command.add_argument("--out", type=_path, required=True, help="where to write")
         return command
@@ -97,6 +102,35 @@ def command_processes(device: str) -> Iterator[Processes]:
     logger.setLevel(logging.INFO if processes.is_main else logging.ERROR)
     yield processes
     processes.close()
+
+
+def new_folders(folder: str, *names: str) -> list[Path]:
+    """For `sample-data`, which never writes into data that is already there."""
+    paths = [_path(folder) / name for name in names]
+    if taken := [path for path in paths if path.exists()]:
+        raise UserError(f"{taken[0]} exists already; give a new folder")
+    return paths
+
+
+def report_failed_inputs(problems: list[str], inputs: int) -> None:
+    """For `predict`, at its end: a bad input must not cost the others their results."""
+    if problems:
+        reasons = "\n".join(list(dict.fromkeys(problems))[:10])
+        raise UserError(f"no result for {len(problems)} of {inputs} input(s):\n{reasons}")
+
+
+def most_common(counts: Counter[str]) -> str:
+    return ", ".join(f"{k} ({n})" for k, n in counts.most_common(5)) + ", ..." * (len(counts) > 5)
+
+
+def conclude_check(lines: list[str], faults: list[str], out: Path) -> None:
+    """For `check`: write report.txt, and raise a UserError if there are faults."""
+    verdict = "unfit to train on:\n" + "\n".join(faults) if faults else "fit to train on"
+    with atomic_write(out / "report.txt") as file:
+        file.write("\n".join([*lines, f"The data is {verdict}\n"]).encode(errors="replace"))
+    if faults:
+        raise UserError(f"the data is {verdict}")
+    logger.info(f"The data is {verdict}. Look at the pictures in {out}")
 
 
 def _path(text: str) -> Path:

@@ -2,13 +2,15 @@
 
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from common import Processes, UserError, logger
+from common import Processes, UserError, logger, shard
 from common.files import atomic_write
+from methods.tools.sources import spread
 from methods.vision.images import write_png
 
 Fractions = dict[str, tuple[float, float]]  # metric: (numerator, denominator), each summed
@@ -23,11 +25,19 @@ class Report(NamedTuple):
 class Tally:
     """One rank's results for one set."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.pictured = name, spread(size, PICTURES_PER_SET)
         self.scored: list[Fractions] = []
         self.skipped: list[str] = []  # for each sample that could not be scored, the reason
         self.pictures: dict[str, np.ndarray] = {}
+
+    def readable(self, samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
+        """This rank's share of the set, as batches of one. The unreadable count as skipped."""
+        for batch in shard(samples, processes, num_workers):
+            if isinstance(batch, UserError):
+                self.skipped.append(str(batch))
+            else:
+                yield batch
 
     def report(self, processes: Processes) -> Report:
         """The whole set's results. `fsum` makes them the same for any number of ranks."""

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
-from common import Positive, UserError
+from common import Positive, UserError, logger
 
 BUILTIN = "builtin"
 MOST_HELD_OUT = 100  # samples scored per source: validation must stay cheap beside an epoch
 S = TypeVar("S", bound="Source")
+T = TypeVar("T", bound=Any)  # a stored sample: it has a name, a scene and a split
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Source:
     weight: Positive | None = None  # relative share of the training stream
     label_scale: Positive | None = None  # overrides the layout's own, and the top-level key
     name: str | None = None  # in logs and metrics; by default the path's last part
+    split: Literal["train", "test", "all"] | None = None  # in a dataset that has both
 
     def location(self, key: str) -> Path:
         """The folder or file, absolute. `key` is the setting that named it."""
@@ -47,6 +49,22 @@ def named_sources(kind: type[S], setting: str | S | Sequence[str | S] | None) ->
             name = f"{stem}-{len(sources) + 1}" if name == stem else f"{name}_"
         sources[name] = source
     return sources
+
+
+def of_split(samples: list[T], source: Source, key: str, usual: str) -> list[T]:
+    """Where a dataset has both splits, training takes the one and validation the other."""
+    split = source.split or usual
+    chosen = [sample for sample in samples if split in (sample.split or "train", "all")]
+    if source.split and not chosen:
+        raise UserError(f"{key}: {source.path} has no {split} split; drop 'split'")
+    if chosen and len(chosen) < len(samples):
+        logger.info(f"{source.path}: using its {split} split, {len(chosen)} of {len(samples)}")
+    return chosen or samples
+
+
+def split_off_validation(samples: Sequence[T], share: float) -> tuple[list[T], list[T]]:
+    kept, held = hold_out([s.scene for s in samples], [s.name for s in samples], share)
+    return [samples[i] for i in kept], [samples[i] for i in held]
 
 
 def hold_out(

@@ -7,13 +7,15 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import huggingface_hub
 import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from common import UserError, logger
+from common import Run, UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
+from common.resume import epoch_files
 from common.typed import nearest
 
 
@@ -28,14 +30,16 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
     path = Path(name).expanduser()
     if path.is_dir():
         files = [path / folder / f for folder in ("models", "") for f in ("best.pth", "latest.pth")]
+        files += [path / "model.safetensors", path / "model.pt"]  # a copy of a Hugging Face repo
         if not (found := [file for file in files if file.is_file()]):
             raise UserError(f"{path} has no models/best.pth or models/latest.pth")
         path = found[0]
     elif not path.exists():
-        if str(name) not in published:
+        known = next((known for known in published if known.lower() == str(name).lower()), None)
+        if known is None:
             hint = nearest(str(name), published) or f"; published models: {', '.join(published)}"
             raise UserError(f"there is no weights file or run folder {name}{hint}")
-        path = _download(str(name), published[str(name)])
+        path = _download(known, published[known])
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
@@ -51,6 +55,15 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
     if not tensors:
         raise UserError(f"{path} holds no tensors, at its top or under 'state_dict'")
     return Weights(path, tensors, content.get("config", {}) if "format_version" in content else {})
+
+
+def starting_weights(run: Run) -> str | None:
+    """The WEIGHTS from which a script can tell its variant, before it builds the model."""
+    loadmodel, latest = run.cfg.loadmodel, run.folder / "models" / "latest.pth"
+    saved = [*([latest] if latest.exists() else []), *epoch_files(latest.parent).values()]
+    if saved or not loadmodel:
+        return str(saved[0]) if saved else run.cfg.pretrained
+    return None if loadmodel == "latest" or loadmodel.isdecimal() else loadmodel
 
 
 def load_into(model: nn.Module, weights: Weights, strict: bool = True) -> None:
@@ -75,18 +88,21 @@ def load_into(model: nn.Module, weights: Weights, strict: bool = True) -> None:
     logger.info(f"Weights from {weights.path}: {summary}")
 
 
-def export_weights(model: nn.Module, source: Weights, form: str, path: Path) -> None:
-    """'authors': a bare state dict. 'safetensors': the same tensors, and the run's config."""
+def export_weights(
+    tensors: dict[str, Tensor], source: Weights, form: str, path: Path, beside: Any = None
+) -> None:
+    """'safetensors' holds the run's config too. 'authors' is a bare state dict, or where the
+    method gives entries to go `beside` it, a dict with the tensors under "model"."""
     if (form == "safetensors") != (path.suffix.lower() == ".safetensors"):
         raise UserError(f"{path}: the name must end in .safetensors for that format, and only then")
     if path.exists() and path.samefile(source.path):
         raise UserError(f"{path} is the input; give another --out")
-    tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    tensors = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
     with atomic_write(path) as file:
         if form == "safetensors":
             file.write(safetensors.torch.save(tensors, {"config": json.dumps(source.config)}))
         else:
-            torch.save(tensors, file)
+            torch.save(tensors if beside is None else {"model": tensors, **beside}, file)
     logger.info(f"Wrote {path}")
 
 
@@ -126,6 +142,8 @@ def _read_pickled_arrays(path: Path) -> dict[str, Any]:
 
 
 def _download(name: str, url: str) -> Path:
+    if url.startswith("hf://"):
+        return _download_from_hub(name, url.removeprefix("hf://"))
     path = Path(torch.hub.get_dir()) / "checkpoints" / f"{name}.pth"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -139,3 +157,16 @@ def _download(name: str, url: str) -> Path:
                 "fetch it yourself and give its path"
             ) from None
     return path
+
+
+def _download_from_hub(name: str, address: str) -> Path:
+    """address: [spaces/]owner/repository/file"""
+    kind = "space" if address.startswith("spaces/") else "model"
+    owner, repository, file = address.removeprefix("spaces/").split("/", 2)
+    try:
+        return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file, repo_type=kind))
+    except Exception as error:  # its HTTP client's own kinds, which change between versions
+        raise UserError(
+            f"could not download {name} from huggingface.co/{address} "
+            f"({type(error).__name__}); fetch it yourself and give its path"
+        ) from None

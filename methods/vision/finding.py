@@ -58,6 +58,24 @@ def pair_by_stem(folders: Sequence[tuple[Path, tuple[str, ...]]]) -> dict[str, l
     return {stem: [path, *(files[stem] for files in others)] for stem, path in first.items()}
 
 
+def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, str]:
+    """Files, and all below folders, by the name that their results get."""
+    found: dict[str, str] = {}
+    for path in (Path(text).expanduser() for text in inputs):
+        if not path.exists():
+            raise UserError(f"{path} does not exist; give images or folders")
+        files = files_by_stem(path, suffixes) if path.is_dir() else {path.stem: str(path)}
+        if not files:
+            raise UserError(f"{path} holds no images ({', '.join(suffixes)})")
+        for stem, file in files.items():
+            if not os.path.samefile(found.setdefault(stem, file), file):
+                raise UserError(
+                    f"the results of {found[stem]} and {file} would have the same name; give a "
+                    "folder above both, or predict them apart"
+                )
+    return found
+
+
 def subfolder(root: Path, name: str) -> Path | None:
     """The folder of that name, in any letter case."""
     return next((p for p in sorted(root.iterdir()) if p.name.lower() == name and p.is_dir()), None)

@@ -20,21 +20,22 @@ class MissingScale(UserError):
 
 
 def read_label(path: Path, scale: float | None) -> np.ndarray:
-    """(H, W) float32, with 0 wherever the file has no positive, finite value.
-
-    Integers are divided by `scale`, and need one. Floats are taken as they are.
-    """
-    stored = read_map(path)
-    if stored.dtype.kind != "f":
-        if scale is None:
-            raise MissingScale(
-                f"{path} holds integers, and their unit is never guessed: set label_scale, the "
-                "number that divides a stored value (256 for KITTI-style PNGs, 1 for none)"
-            )
-        stored = stored / np.float32(scale)
-    label = stored.astype(np.float32)
+    """(H, W) float32, with 0 wherever the file has no positive, finite value."""
+    label = scaled(read_map(path), scale, path)
     label[~(np.isfinite(label) & (label > 0))] = 0
     return label
+
+
+def scaled(stored: np.ndarray, scale: float | None, path: Path) -> np.ndarray:
+    """A float32 copy. Integers are divided by `scale`, and need one. Floats stay as they are."""
+    if stored.dtype.kind == "f":
+        return stored.astype(np.float32)
+    if scale is None:
+        raise MissingScale(
+            f"{path} holds integers, and their unit is never guessed: set label_scale, the number "
+            "that divides a stored value (256 for KITTI-style PNGs, 1000 for depth in millimetres)"
+        )
+    return np.divide(stored, np.float32(scale), dtype=np.float32)
 
 
 def read_map(path: Path) -> np.ndarray:

@@ -26,19 +26,33 @@ def colourize(
     return picture * known[..., None]
 
 
+def tile_size(picture: np.ndarray) -> tuple[int, int]:
+    """The (height, width) at which a panel shows it."""
+    height, width = picture.shape[:2]
+    shown = int(np.clip(width, *TILE_WIDTHS))
+    return max(1, round(height * shown / width)), shown
+
+
 def panel(tiles: dict[str, np.ndarray]) -> np.ndarray:
-    """RGB pictures of one size, side by side under their captions."""
+    """RGB pictures, all shown at the first one's size, side by side under their captions."""
     columns = []
+    height, width = tile_size(next(iter(tiles.values())))
     for caption, tile in tiles.items():
-        height, width = tile.shape[:2]
-        zoom = float(np.clip(width, *TILE_WIDTHS)) / width
-        size = round(width * zoom), max(1, round(height * zoom))
-        tile = cv2.resize(
-            tile, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_NEAREST_EXACT
-        )
+        method = cv2.INTER_AREA if tile.shape[1] > width else cv2.INTER_NEAREST_EXACT
+        tile = cv2.resize(tile, (width, height), interpolation=method)
         tile = np.pad(tile, ((18, 0), (0, 2), (0, 0)), constant_values=32)
         cv2.putText(
             tile, caption, (3, 13), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255), 1, cv2.LINE_AA
         )
         columns.append(tile)
     return np.hstack(columns)
+
+
+def depth_panel(image: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """An image, its depth, and the two overlaid, which shows whether they line up."""
+    known = (depth > 0) & np.isfinite(depth)
+    near, far = value_range(depth[known])
+    coloured = colourize(depth, (near, far), known)
+    overlay = cv2.resize(coloured, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    caption = f"depth, {near:.2f} to {far:.2f} m"
+    return panel({"image": image, caption: coloured, "both": image // 2 + overlay // 2})
