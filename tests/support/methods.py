@@ -13,6 +13,7 @@ class Method(NamedTuple):
 
 KNOWN = {
     "crestereo": Method("epe", ("left", "right"), "disparity", ".disparity.npy"),
+    "zoedepth": Method("abs_rel", ("image",), "depth", ".depth.npy", ("core=beit_tiny",)),
 }
 
 

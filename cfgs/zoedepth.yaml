@@ -1,0 +1,23 @@
+# The quick start: the real network, on its smallest core, on small built-in scenes. It needs no
+# dataset, download or GPU, and takes a few minutes on two cores. Its weights are a toy.
+# For real work: zoedepth/finetune.yaml (your own frames) and the recipes beside it.
+log_dir: runs/zoedepth
+training_data_path: builtin
+core: dinov2_small
+image_height: 56
+image_width: 84
+max_depth: 40 # where the scenes' floor ends
+augment: {degrees: 0, colour: 0}
+loss: {per_image: true}
+inference: {flip: false, pad: false, keep_aspect: false}
+
+n_total_epoch: 3
+minibatch_per_epoch: 100
+batch_size: 2
+base_lr: 1.0e-3
+schedule: {pct_start: 0.15, div_factor: 25}
+lr_scale: {encoder: 0.1, position: 1}
+validate_every: 1
+keep_last: 1
+num_workers: 1
+log_every: 25

@@ -1,0 +1,1 @@
+"""Encoders and decoder blocks that several methods use, under their published tensor names."""

@@ -1,0 +1,85 @@
+"""python -m methods.zoedepth predict | evaluate | check | export | sample-data"""
+
+from argparse import Namespace
+
+import numpy as np
+
+import common
+from methods.tools.commands import (
+    command_processes,
+    new_folders,
+    parse_command,
+    settings_from,
+    with_data,
+)
+from methods.tools.scores import table, write_report
+from methods.vision.images import write_png
+from methods.vision.labels import write_npy
+from methods.vision.rgbd_sources import builtin_frames
+from methods.zoedepth.check import check
+from methods.zoedepth.data import validation_sets
+from methods.zoedepth.predict import predict
+from methods.zoedepth.scoring import describe_protocol, score
+from methods.zoedepth.settings import CommandSettings
+from methods.zoedepth.weights import build, choose_variant, export, read_weights
+
+QUICK_START_SIZE = {"image_height": 56, "image_width": 84}
+
+
+def run_predict(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
+    with command_processes(cfg.device) as processes:
+        if processes.is_main:
+            predict(build(weights, cfg, processes.device), arguments.input, arguments.out, cfg)
+
+
+def run_evaluate(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
+    cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
+    with command_processes(cfg.device) as processes:
+        model = build(weights, cfg, processes.device)
+        sets = validation_sets(cfg, model.variant, key="DATA")
+        common.logger.info(describe_protocol(sets, model, cfg))
+        report = score(model, sets, cfg, processes, cfg.num_workers)
+        if processes.is_main:
+            print(table(report.metrics))
+            write_report(report, arguments.out)
+
+
+def run_check(arguments: Namespace) -> None:
+    cfg = settings_from(CommandSettings, {}, arguments.overrides)
+    cfg = with_data(cfg, "training_data_path", arguments.data)
+    if cfg.head is None and cfg.max_depth is None:
+        cfg.head = "routed"  # so that outdoor sources are held against 80 m, and the others 10 m
+    check(cfg, choose_variant(cfg), arguments.out)
+
+
+def run_export(arguments: Namespace) -> None:
+    export(read_weights(arguments.weights), arguments.format, arguments.out)
+
+
+def run_sample_data(arguments: Namespace) -> None:
+    cfg = settings_from(CommandSettings, QUICK_START_SIZE, arguments.overrides)
+    scenes = builtin_frames("sample", choose_variant(cfg).net_size)
+    images, labels = new_folders(arguments.folder, "image", "depth")
+    for scene in scenes:
+        image, depth = scene.read()
+        write_png(images / f"{scene.name}.png", image)
+        write_npy(labels / f"{scene.name}.npy", np.nan_to_num(depth, posinf=0))
+    print(f"Wrote {len(scenes)} frames to {arguments.folder}")
+
+
+COMMANDS = {
+    "predict": run_predict,
+    "evaluate": run_evaluate,
+    "check": run_check,
+    "export": run_export,
+    "sample-data": run_sample_data,
+}
+
+if __name__ == "__main__":
+    with common.clean_errors():
+        parsed = parse_command("zoedepth", ["input"], CommandSettings)
+        COMMANDS[parsed.command](parsed)

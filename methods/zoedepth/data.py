@@ -1,0 +1,212 @@
+"""From the data settings to the training stream and the validation sets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from common import Mixture, UserError, logger
+from methods.tools.sources import BUILTIN, named_sources, split_off_validation, spread
+from methods.vision.images import channels_first
+from methods.vision.rgbd import Frame
+from methods.vision.rgbd_sources import Frames, builtin_frames, source_frames
+from methods.zoedepth.augment import draw, move
+from methods.zoedepth.benchmarks import BENCHMARKS, Protocol
+from methods.zoedepth.settings import (
+    INDOOR,
+    OUTDOOR,
+    Augmentation,
+    DepthSettings,
+    Variant,
+    ZoeSource,
+)
+
+MOST_LABEL_PIXELS = 3  # times the network's; beyond that a label only costs time
+
+
+class Sample(NamedTuple):
+    """One training sample as arrays; collated, a batch of tensors with a leading B."""
+
+    image: Any  # (3, H, W), uint8 RGB
+    depth: Any  # (1, H, W), float32 metres; 0 where unknown or out of range
+    colour: Any  # (4,), for `recolour`
+
+
+class Labelled(NamedTuple):
+    """One whole frame to score."""
+
+    number: Any
+    image: Any  # (3, H, W), uint8 RGB
+    depth: Any  # (1, h, w), float32 metres; 0 where it is not scored
+
+
+@dataclass
+class DepthSet:
+    """One source's frames. Indexing gives them for scoring, and `sample` for training."""
+
+    name: str
+    frames: Frames
+    source: ZoeSource
+    variant: Variant
+    augmentation: Augmentation
+    label_size: tuple[int, int] = (0, 0)  # of training samples; `load_data` settles it
+
+    def __post_init__(self) -> None:
+        self.weight = self.source.weight
+        benchmark = self.benchmark(0)
+        self.outdoor = self.source.domain == "outdoor"
+        if self.source.domain is None and benchmark:
+            self.outdoor = benchmark.outdoor
+        self.domain = OUTDOOR if self.outdoor and self.variant.two_heads else INDOOR
+        self.depth_range = self.variant.depth_range(self.domain)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def benchmark(self, index: int) -> Protocol | None:
+        return BENCHMARKS.get(self.source.benchmark or self.frames[index].dataset or "none")
+
+    def protocol(self, index: int) -> Protocol:
+        return self.benchmark(index) or Protocol(self.depth_range, outdoor=self.outdoor)
+
+    def read(self, index: int) -> Frame:
+        return self.protocol(index).cut(self.frames[index].read(), self.frames[index].name)
+
+    def __getitem__(self, index: int) -> Labelled:
+        image, depth = self.read(index)
+        depth = np.where(self.protocol(index).scored_pixels(depth), depth, np.float32(0))
+        return Labelled(index, channels_first(image), channels_first(depth))
+
+    def sample(self, index: int, rng: np.random.Generator) -> Sample:
+        draws = draw(self.augmentation, self.outdoor, rng)
+        image, depth = move(self.read(index), self.label_size, draws)
+        near, far = self.depth_range
+        depth = np.where((depth > near) & (depth < far), depth, np.float32(0))
+        return Sample(channels_first(image), channels_first(depth), draws.colour)
+
+
+class Alternation(Mixture):
+    """Whole steps take turns among the domains that have data: one, or with two heads both."""
+
+    def __init__(self, sets: Sequence[DepthSet], seed: int, total_batch: int) -> None:
+        self.domains = sorted({each.domain for each in sets})
+        self.parts = [Mixture([s for s in sets if s.domain == d], seed) for d in self.domains]
+        self.total_batch, self.seed = total_batch, seed
+        self.sources = [source for part in self.parts for source in part.sources]
+        self.weights = [w / sum(part.weights) for part in self.parts for w in part.weights]
+
+    def __len__(self) -> int:
+        """The shorter domain repeats."""
+        return len(self.parts) * max(map(len, self.parts))
+
+    def domain(self, position: int) -> int:
+        return self.domains[position // self.total_batch % len(self.parts)]
+
+    def locate(self, position: int) -> tuple[int, int]:
+        step, within = divmod(position, self.total_batch)
+        lap, turn = divmod(step, len(self.parts))
+        number, index = self.parts[turn].locate(lap * self.total_batch + within)
+        return number + turn * len(self.parts[0].sources), index
+
+
+def load_data(cfg: DepthSettings, variant: Variant) -> tuple[list[DepthSet], list[DepthSet]]:
+    """Find and try out every source, so that bad data stops the run before it starts."""
+    training, held_out = training_sets(cfg, variant), []
+    for each in training if not cfg.validation_data_path else ():
+        if each.source.path == BUILTIN:
+            frames = builtin_frames("validation", variant.net_size)
+        else:
+            each.frames, frames = split_off_validation(each.frames, cfg.validation_share)
+        if frames:
+            held_out.append(DepthSet(each.name, frames, each.source, variant, cfg.augment))
+    for each in training:
+        _require_plausible_depth(each, each.depth_range)
+    validation = held_out or validation_sets(cfg, variant)
+    if not validation:
+        logger.warning("Too few frames to hold any out: validation scores the training frames")
+    return training, validation or training
+
+
+def training_sets(
+    cfg: DepthSettings, variant: Variant, key: str = "training_data_path"
+) -> list[DepthSet]:
+    sets = []
+    for name, source in named_sources(ZoeSource, cfg.training_data_path).items():
+        if source.path == BUILTIN:
+            frames = builtin_frames("train", cfg.label_size or variant.net_size)
+        else:
+            frames = source_frames(source, key, "train", cfg.label_scale)
+        sets.append(DepthSet(name, frames, source, variant, cfg.augment))
+    if not sets:
+        raise UserError(f"{key} is empty; give a folder, a list file or 'builtin'")
+    for domain in {each.domain for each in sets}:  # a batch has one domain, and needs one size
+        members = [each for each in sets if each.domain == domain]
+        size = cfg.label_size or _usual_size(members, variant)
+        for each in members:
+            each.label_size = size
+            if each.source.path == BUILTIN and each.frames[0].size != size:
+                each.frames = builtin_frames("train", size)
+    return sets
+
+
+def validation_sets(
+    cfg: DepthSettings, variant: Variant, key: str = "validation_data_path"
+) -> list[DepthSet]:
+    sets = []
+    for name, source in named_sources(ZoeSource, cfg.validation_data_path).items():
+        if source.path == BUILTIN:
+            frames = builtin_frames("validation", variant.net_size)
+        else:
+            frames = source_frames(source, key, "test", cfg.label_scale)
+        sets.append(DepthSet(name, frames, source, variant, cfg.augment))
+        _require_plausible_depth(sets[-1], sets[-1].protocol(0).depth_range)
+    return sets
+
+
+def _usual_size(sets: list[DepthSet], variant: Variant) -> tuple[int, int]:
+    """That of the first stored image, shrunk if it is far larger than the network."""
+    for each in (each for each in sets if each.source.path != BUILTIN):
+        for index in spread(len(each), 10):
+            try:
+                height, width = each.read(index).image.shape[:2]
+            except UserError:
+                continue
+            most = MOST_LABEL_PIXELS * math.prod(variant.net_size)
+            zoom = min(1, math.sqrt(most / (height * width)))
+            return round(height * zoom), round(width * zoom)
+    return variant.net_size
+
+
+def unit_fault(medians: Sequence[float], depth_range: tuple[float, float]) -> str | None:
+    """Why frames with these median depths cannot be meant for this range, if they cannot."""
+    near, far = depth_range
+    if not medians:
+        return "no label is valid, that is above 0 and finite"
+    if max(near, far / 100) < (median := float(np.median(medians))) < far:
+        return None
+    return (
+        f"its median depth is {median:.4g} m, but the range is {near:g} to {far:g} m. If the unit "
+        "is wrong, set label_scale (integers) or convert to metres (floats); otherwise set "
+        "max_depth, or with two heads the source's domain"
+    )
+
+
+def known_depths(depth: np.ndarray) -> np.ndarray:
+    return depth[(depth > 0) & np.isfinite(depth)]
+
+
+def _require_plausible_depth(frames: DepthSet, depth_range: tuple[float, float]) -> None:
+    medians, problem = [], None
+    for index in spread(len(frames), 15) + spread(len(frames), 200):
+        try:
+            values = known_depths(frames.read(index).depth)
+        except UserError as error:
+            problem = problem or error
+            continue
+        medians += [float(np.median(values))] if values.size else []
+        if len(medians) == min(15, len(frames)):
+            break
+    if fault := unit_fault(medians, depth_range):
+        raise problem if problem and not medians else UserError(f"{frames.source.path}: {fault}")
