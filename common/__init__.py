@@ -1,8 +1,9 @@
 """The runtime under every training script. It does chores, and never runs the script's loop."""
 
-from common.batches import shard, train_batches
+from common.batches import train_batches
 from common.checkpoints import Checkpoints
 from common.config import load_config, parse_command_line
+from common.ema import EMA
 from common.errors import UserError, clean_errors
 from common.mixture import Mixture
 from common.processes import Processes, join_processes

@@ -1,4 +1,4 @@
-"""Loader workers, and the copy to the device: training batches and validation shards."""
+"""Loader workers, and the copy to the device."""
 
 import multiprocessing
 import os
@@ -15,10 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from common.errors import UserError
 from common.mixture import MODEL, Mixture, generator
-from common.processes import Interrupted, Processes
 from common.run import Run
-
-Batches = Generator[Any, None, None]
 
 
 def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
@@ -26,11 +23,11 @@ def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
     return run.cleanup.enter_context(closing(_stream(mixture, run)))
 
 
-def _stream(mixture: Mixture, run: Run) -> Batches:
+def _stream(mixture: Mixture, run: Run) -> Generator[Any, None, None]:
     size, rank = run.cfg.batch_size, run.processes.rank
     stride = size * run.processes.count
     starts = range(run.samples_seen + rank * size, 2**62, stride)
-    batches = _load(mixture, size, starts, run.device, run.cfg.num_workers)
+    batches = load_batches(mixture, size, starts, run.device, run.cfg.num_workers)
     with closing(batches):
         for start, batch in zip(starts, batches, strict=True):
             if isinstance(batch, UserError):
@@ -41,22 +38,6 @@ def _stream(mixture: Mixture, run: Run) -> Batches:
             yield batch
 
 
-def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
-    """This rank's share of a set, as batches of one; for a bad sample, its UserError.
-
-    Shares are not padded, so each sample is scored once. Every rank must run to the end.
-    """
-    mine = range(processes.rank, len(samples), processes.count)
-    workers = min(num_workers, len(mine) // 4)
-    with closing(_load(samples, 1, mine, processes.device, workers)) as batches:
-        for batch in batches:
-            if processes.signalled:
-                break
-            yield batch
-    if processes.stop_requested():
-        raise Interrupted
-
-
 def _collate(samples: Any, size: int, start: int) -> Any:
     try:
         return default_collate([samples[start + i] for i in range(size)])
@@ -64,7 +45,8 @@ def _collate(samples: Any, size: int, start: int) -> Any:
         return error  # raised in a worker, it would arrive wrapped in a traceback
 
 
-def _load(samples: Any, size: int, starts: Any, device: torch.device, workers: int) -> Batches:
+def load_batches(samples: Any, size: int, starts: Any, device: torch.device, workers: int) -> Any:
+    """Yields the batch at each start, or the UserError that reading it raised."""
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     loader = DataLoader(
         starts,

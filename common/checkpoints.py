@@ -71,7 +71,7 @@ class Checkpoints:
         run.samples_seen = state.get("samples_seen", self.step * run.total_batch)
         self.validated = origin.own and state.get("validated", False)
         for name, part in self.more.items():
-            if state.get(name) and exact:
+            if state.get(name) and (exact or name != "log"):
                 part.load_state_dict(state[name])
         if not origin.own and self.step >= run.steps:
             raise UserError(

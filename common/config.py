@@ -17,7 +17,7 @@ from common.typed import Patch, convert, to_plain
 
 C = TypeVar("C")
 OVERRIDE = re.compile(r"(?:--)?([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
-_NULLS = ("", "~", "null", "Null", "NULL", "None")
+_NULLS = dict.fromkeys(("", "~", "null", "Null", "NULL", "None"))
 
 
 def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None = None) -> C:
@@ -51,7 +51,7 @@ def override(cfg: C, words: Sequence[str]) -> C:
             raise UserError(f"expected key=value, got: {word}")
         key, text = match[1], match[2].strip()
         # Only lists, maps and quotes go through YAML: a path may hold '#', '*' or ': '.
-        value = _parse_yaml(text, key) if text.startswith(tuple("[{'\"")) else _scalar(text)
+        value = _parse_yaml(text, key) if text[:1] in tuple("[{'\"") else _NULLS.get(text, text)
         for name in reversed(key.split(".")):
             value = Patch({name: value})
         cfg = convert(type(cfg), value, current=cfg)
@@ -72,16 +72,12 @@ def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, 
     yield path, values
 
 
-def _scalar(text: str) -> str | None:
-    return None if text in _NULLS else text
-
-
 def _parse_yaml(text: str, where: str) -> Any:
     """Scalars stay text. YAML's own guesses read `4e-4` as text, `010` as 8 and `no` as False."""
 
     def plain(node: yaml.Node) -> Any:
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _scalar(node.value)
+            return node.value if node.style else _NULLS.get(node.value, node.value)
         if isinstance(node, yaml.SequenceNode):
             return [plain(item) for item in node.value]
         values = {}

@@ -64,10 +64,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def read_torch_file(path: Path, remedy: str = "use another copy") -> dict[str, Any]:
     """A dict saved by torch, on the CPU. Nothing in the file is run."""
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:  # torch itself would load a flipped bit
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile
+        if zipfile.is_zipfile(path) and zipfile.ZipFile(path).testzip() is not None:
+            raise zipfile.BadZipFile  # torch itself would load a flipped bit
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None

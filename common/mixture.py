@@ -6,7 +6,7 @@ Position p is the same sample, augmented the same way, for any number of process
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,25 +18,14 @@ def generator(seed: int, purpose: int, major: int, minor: int = 0) -> np.random.
     return np.random.default_rng([seed, purpose, major, minor])
 
 
-class Samples(Protocol):
-    """One source of training data."""
-
-    name: str
-    weight: float | None
-
-    def __len__(self) -> int: ...
-
-    def sample(self, index: int, rng: np.random.Generator) -> Any:
-        """A NamedTuple of arrays. Every random choice must come from `rng`."""
-
-
 class Mixture:
     """Interleaves sources by weight; each goes through its own samples in shuffled passes.
 
+    A source has a `name`, a `weight`, a length, and `sample(index, rng)` for a NamedTuple.
     With no weights a source's share is its size. Otherwise a missing weight counts as 1.
     """
 
-    def __init__(self, sources: Sequence[Samples], seed: int) -> None:
+    def __init__(self, sources: Sequence[Any], seed: int) -> None:
         self.sources, self.seed = sources, seed
         weighted = any(source.weight is not None for source in sources)
         self.weights = [Fraction(str(s.weight or 1) if weighted else len(s)) for s in sources]

@@ -74,7 +74,7 @@ class Processes:
 
 def join_processes(device_name: str = "auto") -> Processes:
     """Pick this process's device and meet the others: over NCCL on CUDA, over gloo on the CPU."""
-    rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    rank, count = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
     device = _pick_device(device_name)
     if count == 1:
         return Processes(rank, count, device)

@@ -37,8 +37,8 @@ class Run:
         self.last_step = min(self.steps, cfg.stop_after_steps or self.steps)
 
     def autocast(self) -> torch.autocast:
-        half = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+        half = None if self.dtype == torch.float32 else self.dtype
+        return torch.autocast(self.device.type, half, enabled=bool(half))
 
     def validation_due(self, step: int) -> bool:
         period = self.cfg.validate_every * self.epoch_steps

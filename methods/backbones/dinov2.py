@@ -17,10 +17,13 @@ from methods.backbones.transformer import (
 )
 from methods.tools.modes import recomputed
 
-Size = Literal["small", "base", "large"]
-WIDTHS: dict[Size, int] = {"small": 384, "base": 768, "large": 1024}
-DEPTHS: dict[Size, int] = {"small": 12, "base": 12, "large": 24}
-PUBLISHED = {f"facebook/dinov2-{s}": f"hf://facebook/dinov2-{s}/model.safetensors" for s in WIDTHS}
+Size = Literal["small", "base", "large", "tiny"]  # tiny is for tests; it was never published
+WIDTHS: dict[Size, int] = {"small": 384, "base": 768, "large": 1024, "tiny": 64}
+DEPTHS: dict[Size, int] = {"small": 12, "base": 12, "large": 24, "tiny": 4}
+PUBLISHED = {
+    f"facebook/dinov2-{s}": f"hf://facebook/dinov2-{s}/model.safetensors"
+    for s in ("small", "base", "large")
+}
 PATCH, STORED_GRID, HEAD_WIDTH = 14, 37, 64
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import common
 from methods.crestereo.check import check
-from methods.crestereo.data import builtin_pairs, validation_sets
+from methods.crestereo.data import builtin_pairs, finder, validation_sets
 from methods.crestereo.predict import predict
 from methods.crestereo.scoring import score
 from methods.crestereo.settings import CommandSettings
@@ -47,7 +47,7 @@ def run_evaluate(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings(arguments, weights.config)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
-    sets = validation_sets(cfg, key="DATA")
+    sets = validation_sets(finder(cfg).validation(cfg.validation_data_path, "DATA"), cfg)
     with command_processes(cfg.device) as processes:
         report = score(build(weights, processes.device), sets, cfg, processes, cfg.num_workers)
         if processes.is_main:

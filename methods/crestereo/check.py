@@ -8,14 +8,14 @@ import numpy as np
 from tqdm import tqdm
 
 from common import UserError, logger
-from methods.crestereo.data import TrainingSet, training_set
+from methods.crestereo.data import TrainingSet, finder, training_set
 from methods.crestereo.pairs import Pair
-from methods.crestereo.settings import CommandSettings, StereoSource
+from methods.crestereo.settings import CommandSettings
 from methods.crestereo.warping import WarpTest, try_label, warp_right_view
-from methods.tools.commands import BUILTIN_CHECKED, CHECK_PICTURES, conclude_check, most_common
-from methods.tools.sources import BUILTIN, named_sources, spread
+from methods.tools.commands import CHECK_PICTURES, checked_indices, conclude_check, most_common
+from methods.tools.sources import spread
 from methods.vision.images import size_text, write_png
-from methods.vision.labels import MissingScale
+from methods.vision.labels import MissingSetting
 from methods.vision.pictures import colourize, panel, value_range
 
 MOST_SUSPECTS = 0.1  # a larger share of labels that do not warp makes a source unfit
@@ -36,10 +36,9 @@ class Survey:
 def check(cfg: CommandSettings, out: Path) -> None:
     """Writes report.txt and pictures. Raises UserError if a source is unfit to train on."""
     lines, faults = [], []
-    for name, source in named_sources(StereoSource, cfg.training_data_path).items():
-        samples = training_set(name, source, cfg, key="DATA")
-        most = BUILTIN_CHECKED if source.path == BUILTIN else cfg.most_pairs or len(samples)
-        indices = spread(len(samples), most)
+    for found in finder(cfg).training(cfg.training_data_path, "DATA"):
+        name, source, _ = found
+        samples, indices = training_set(found, cfg), checked_indices(found, cfg.most_pairs)
         survey = _survey(samples, indices, out)
         report = [f"{name}: {len(samples)} pairs, of which {len(indices)} were read"]
         report += [f"  {line}" for line in _describe(survey, cfg)]
@@ -60,7 +59,7 @@ def _survey(samples: TrainingSet, indices: list[int], out: Path) -> Survey:
             stored.visible(pair)
             if stored.can_mirror:
                 stored.read(mirror=True)
-        except MissingScale:
+        except MissingSetting:
             raise
         except UserError as error:
             survey.unreadable.append(str(error))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from common import UserError, logger
+from common import UserError
 from methods.crestereo.augment import augment
 from methods.crestereo.layouts import find_pairs
 from methods.crestereo.pairs import BuiltinPair, PairFiles
 from methods.crestereo.settings import Augmentation, StereoSettings, StereoSource
-from methods.tools.sources import BUILTIN, named_sources, of_split, split_off_validation, spread
+from methods.tools.sources import Finder, Found, of_split, spread
 from methods.vision.images import channels_first
 from methods.vision.scenes import SCENE_COUNTS, Split
 
@@ -72,61 +72,45 @@ class ValidationSet:
         return Frame(index, *map(channels_first, (*pair, visible)))
 
 
+def finder(cfg: StereoSettings) -> Finder[StereoSource]:
+    def builtin(source: StereoSource, split: Split) -> Pairs:
+        # For training, just large enough to fill the crop at the smallest scale.
+        smallest = min(source.scale or cfg.augment.scale) if split == "train" else 1
+        height, width = (math.ceil(side / smallest) for side in cfg.crop)
+        return builtin_pairs(split, (height, width))
+
+    def stored(source: StereoSource, key: str, split: str) -> Pairs:
+        return [
+            p._replace(
+                label_scale=source.label_scale or p.label_scale, fallback_scale=cfg.label_scale
+            )
+            for p in of_split(find_pairs(source.location(key)), source, key, split)
+        ]
+
+    return Finder(StereoSource, stored, builtin)
+
+
 def load_data(cfg: StereoSettings) -> tuple[list[TrainingSet], list[ValidationSet]]:
     """Find and try out every source, so that bad data stops the run before it starts."""
-    training, held_out = [], []
-    for name, source in named_sources(StereoSource, cfg.training_data_path).items():
-        samples = training_set(name, source, cfg)
-        if not cfg.validation_data_path and source.path == BUILTIN:
-            held_out.append(ValidationSet(name, builtin_pairs("validation", cfg.crop)))
-        elif not cfg.validation_data_path:
-            samples.pairs, pairs = split_off_validation(samples.pairs, cfg.validation_share)
-            held_out += [ValidationSet(name, pairs)] if pairs else []
-        _require_labels(source, samples.pairs, cfg.max_disp / min(samples.augmentation.scale))
-        training.append(samples)
-    if not training:
-        raise UserError("training_data_path is empty; give a folder, a list file or 'builtin'")
-    validation = held_out or validation_sets(cfg)
-    if not validation:
-        logger.warning("Too few pairs to hold any out: validation scores the training pairs")
-        validation = [ValidationSet(samples.name, samples.pairs) for samples in training]
-    return training, validation
+    training, validation = finder(cfg).for_a_run(cfg)
+    for _, source, pairs in training:
+        _require_labels(source, pairs, cfg.max_disp / min(source.scale or cfg.augment.scale))
+    return [training_set(found, cfg) for found in training], validation_sets(validation, cfg)
 
 
-def training_set(
-    name: str, source: StereoSource, cfg: StereoSettings, key: str = "training_data_path"
-) -> TrainingSet:
-    augmentation = replace(cfg.augment, scale=source.scale or cfg.augment.scale)
-    if source.path == BUILTIN:  # just large enough to fill the crop at the smallest scale
-        height, width = (math.ceil(side / min(augmentation.scale)) for side in cfg.crop)
-        pairs = builtin_pairs("train", (height, width))
-    else:
-        pairs = _files(source, "train", key, cfg)
-    return TrainingSet(name, pairs, source.weight, augmentation, cfg)
+def training_set(found: Found, cfg: StereoSettings) -> TrainingSet:
+    augmentation = replace(cfg.augment, scale=found.source.scale or cfg.augment.scale)
+    return TrainingSet(found.name, found.samples, found.source.weight, augmentation, cfg)
 
 
-def validation_sets(cfg: StereoSettings, key: str = "validation_data_path") -> list[ValidationSet]:
-    sets = []
-    for name, source in named_sources(StereoSource, cfg.validation_data_path).items():
-        builtin = source.path == BUILTIN
-        pairs = (
-            builtin_pairs("validation", cfg.crop) if builtin else _files(source, "test", key, cfg)
-        )
+def validation_sets(sources: list[Found], cfg: StereoSettings) -> list[ValidationSet]:
+    for _, source, pairs in sources if cfg.validation_data_path else ():
         _require_labels(source, pairs, cfg.eval_max_disp or math.inf)
-        sets.append(ValidationSet(name, pairs))
-    return sets
+    return [ValidationSet(name, pairs) for name, _, pairs in sources]
 
 
 def builtin_pairs(split: Split, size: tuple[int, int]) -> Pairs:
     return [BuiltinPair(split, number, size) for number in range(SCENE_COUNTS[split])]
-
-
-def _files(source: StereoSource, usual_split: str, key: str, cfg: StereoSettings) -> Pairs:
-    pairs = of_split(find_pairs(source.location(key)), source, key, usual_split)
-    return [
-        p._replace(label_scale=source.label_scale or p.label_scale, fallback_scale=cfg.label_scale)
-        for p in pairs
-    ]
 
 
 def _require_labels(source: StereoSource, pairs: Pairs, limit: float) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from common import UserError
 from common.files import read_text
 from methods.vision.images import decode, read_image, size_text
-from methods.vision.labels import MissingScale, read_label, read_map
+from methods.vision.labels import MissingSetting, read_label, read_map
 from methods.vision.scenes import Split, builtin_scene
 
 Encoding = Literal["plain", "middlebury2003", "middlebury2006", "sintel", "falling_things"]
@@ -74,11 +74,11 @@ class PairFiles(NamedTuple):
         return np.all(masks, axis=0) if masks else None
 
     def require_scale(self) -> None:
-        """Raises MissingScale for integers of unknown unit. Other faults wait for `read`."""
+        """Raises MissingSetting for integers of unknown unit. Other faults wait for `read`."""
         try:
             self._disparity(Path(self.label))
         except UserError as error:
-            if isinstance(error, MissingScale):
+            if isinstance(error, MissingSetting):
                 raise
 
     def _require_size(self, path: str, values: np.ndarray, left: np.ndarray) -> None:

@@ -6,19 +6,24 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from common import Processes, UserError, join_processes, logger
 from common.config import OVERRIDE, describe, override
 from common.files import atomic_write
 from common.typed import convert
+from methods.tools.sources import BUILTIN, Found, spread
+from methods.vision.finding import input_files
+from methods.vision.images import IMAGE_SUFFIXES, read_image
 
 C = TypeVar("C")
 # These describe the machine or the data that trained the weights, not the weights.
-NOT_INHERITED = {"device", "num_workers", "label_scale"}
+NOT_INHERITED = {"device", "num_workers", "label_scale", "intrinsics"}
 CHECK_PICTURES = 4  # per source, of each kind
 BUILTIN_CHECKED = 16  # generated scenes have no files that could be bad
 
@@ -55,6 +60,8 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
     add("evaluate", "score weights on labelled data; also under torchrun -m", "weights", "data")
     add("check", "inspect data; exits with 1 if it is unfit to train on", "data")
     export = add("export", "write the weights alone", "weights", has_keys=False)
+    if has_ema := hasattr(settings, "ema"):
+        export.epilog = "ema=false takes the raw weights in place of the averaged ones"
     export.add_argument("--format", choices=["authors", "safetensors"], default="authors")
     add("sample-data", "write unseen built-in scenes as plain folders", "folder")
 
@@ -65,8 +72,9 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
         if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
     ]
     arguments = parser.parse_args([word for word in words if word not in overrides])
-    if overrides and arguments.command == "export":
-        parser.error(f"export takes no keys, got: {' '.join(overrides)}")
+    strange = [word for word in overrides if not (has_ema and word.startswith("ema="))]
+    if strange and arguments.command == "export":
+        parser.error(f"export does not take {' '.join(strange)}")
     arguments.overrides = overrides
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
@@ -81,17 +89,18 @@ def settings_from(kind: type[C], saved: dict[str, Any], overrides: list[str]) ->
 
 
 def with_data(cfg: C, key: str, data: str, saved: dict[str, Any] | None = None) -> C:
-    """`cfg` with DATA under `key`. A source of the `saved` run keeps the label_scale it had."""
+    """`cfg` with DATA under `key`. A source of the `saved` run keeps the unit and camera it had."""
     if not os.path.exists(data):  # 'builtin', or sources in YAML
         return override(cfg, [f"{key}={data}"])
     source: dict[str, Any] = {"path": data}
-    if saved and vars(cfg)["label_scale"] is None:
+    unset = [key for key in ("label_scale", "intrinsics") if vars(cfg).get(key, "") is None]
+    if saved and "label_scale" in unset:
         for setting in (saved.get("training_data_path"), saved.get("validation_data_path")):
             for used in setting if isinstance(setting, list) else filter(None, [setting]):
                 used = used if isinstance(used, dict) else {"path": used}
                 if os.path.realpath(used["path"]) == os.path.realpath(data):
                     source = used
-                    cfg = convert(type(cfg), {"label_scale": saved.get("label_scale")}, current=cfg)
+                    cfg = convert(type(cfg), {key: saved.get(key) for key in unset}, current=cfg)
     return convert(type(cfg), {key: source}, current=cfg)
 
 
@@ -117,6 +126,24 @@ def report_failed_inputs(problems: list[str], inputs: int) -> None:
     if problems:
         reasons = "\n".join(list(dict.fromkeys(problems))[:10])
         raise UserError(f"no result for {len(problems)} of {inputs} input(s):\n{reasons}")
+
+
+def readable_images(inputs: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """For `predict`: each image with the name for its results. Bad files are raised at the end."""
+    files, problems = input_files(inputs, IMAGE_SUFFIXES), []
+    for stem, file in files.items():
+        try:
+            image = read_image(Path(file))
+        except UserError as error:
+            problems.append(str(error))
+        else:
+            yield stem, image
+    report_failed_inputs(problems, len(files))
+
+
+def checked_indices(found: Found, most: int | None) -> list[int]:
+    count = len(found.samples)
+    return spread(count, BUILTIN_CHECKED if found.source.path == BUILTIN else most or count)
 
 
 def most_common(counts: Counter[str]) -> str:

@@ -3,13 +3,16 @@
 import json
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from common import Processes, UserError, logger, shard
+from common import Processes, UserError, logger
+from common.batches import load_batches
 from common.files import atomic_write
+from common.processes import Interrupted
 from methods.tools.sources import spread
 from methods.vision.images import write_png
 
@@ -20,6 +23,22 @@ PICTURES_PER_SET = 4
 class Report(NamedTuple):
     metrics: dict[str, float]  # flat; with several sets, their mean beside each "<set>/<metric>"
     pictures: dict[str, np.ndarray]  # RGB
+
+
+def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
+    """This rank's share of a set, as batches of one; for a bad sample, its UserError.
+
+    Shares are not padded, so each sample is scored once. Every rank must run to the end.
+    """
+    mine = range(processes.rank, len(samples), processes.count)
+    workers = min(num_workers, len(mine) // 4)
+    with closing(load_batches(samples, 1, mine, processes.device, workers)) as batches:
+        for batch in batches:
+            if processes.signalled:
+                break
+            yield batch
+    if processes.stop_requested():
+        raise Interrupted
 
 
 class Tally:

@@ -4,17 +4,17 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from common import Positive, UserError, logger
 
 BUILTIN = "builtin"
 MOST_HELD_OUT = 100  # samples scored per source: validation must stay cheap beside an epoch
 S = TypeVar("S", bound="Source")
-T = TypeVar("T", bound=Any)  # a stored sample: it has a name, a scene and a split
+T = TypeVar("T", bound=Any)  # a stored sample: it has a split
 
 
 @dataclass
@@ -51,6 +51,57 @@ def named_sources(kind: type[S], setting: str | S | Sequence[str | S] | None) ->
     return sources
 
 
+class Found(NamedTuple):
+    name: str
+    source: Any
+    samples: Any  # a sequence of stored samples, or of built-in scenes
+
+
+@dataclass
+class Finder(Generic[S]):
+    """From the `*_data_path` settings to each source's samples."""
+
+    kind: type[S]
+    stored: Callable[[S, str, str], Sequence[Any]]  # given the setting's key, and the usual split
+    builtin: Callable[[S, Any], Sequence[Any]]  # given the scenes' split
+
+    def training(self, setting: Any, key: str = "training_data_path") -> list[Found]:
+        if not (found := self._find(setting, key, "train", "train")):
+            raise UserError(f"{key} is empty; give a folder, a list file or '{BUILTIN}'")
+        return found
+
+    def validation(self, setting: Any, key: str = "validation_data_path") -> list[Found]:
+        return self._find(setting, key, "test", "validation")
+
+    def for_a_run(self, cfg: Any) -> tuple[list[Found], list[Found]]:
+        """Training and validation; with no validation path, a share of each source is held out."""
+        if cfg.validation_data_path:
+            return self.training(cfg.training_data_path), self.validation(cfg.validation_data_path)
+        training, validation = [], []
+        for name, source, samples in self.training(cfg.training_data_path):
+            if source.path == BUILTIN:
+                held = self.builtin(source, "validation")
+            else:
+                scenes, names = [s.scene for s in samples], [s.name for s in samples]
+                parts = hold_out(scenes, names, cfg.validation_share)
+                samples, held = ([samples[i] for i in part] for part in parts)
+            training.append(Found(name, source, samples))
+            validation += [Found(name, source, held)] if held else []
+        if not validation:
+            logger.warning("Too few samples to hold any out: validation scores the training data")
+        return training, validation or training
+
+    def _find(self, setting: Any, key: str, split: str, scenes: str) -> list[Found]:
+        return [
+            Found(
+                name,
+                s,
+                self.builtin(s, scenes) if s.path == BUILTIN else self.stored(s, key, split),
+            )
+            for name, s in named_sources(self.kind, setting).items()
+        ]
+
+
 def of_split(samples: list[T], source: Source, key: str, usual: str) -> list[T]:
     """Where a dataset has both splits, training takes the one and validation the other."""
     split = source.split or usual
@@ -60,11 +111,6 @@ def of_split(samples: list[T], source: Source, key: str, usual: str) -> list[T]:
     if chosen and len(chosen) < len(samples):
         logger.info(f"{source.path}: using its {split} split, {len(chosen)} of {len(samples)}")
     return chosen or samples
-
-
-def split_off_validation(samples: Sequence[T], share: float) -> tuple[list[T], list[T]]:
-    kept, held = hold_out([s.scene for s in samples], [s.name for s in samples], share)
-    return [samples[i] for i in kept], [samples[i] for i in held]
 
 
 def hold_out(

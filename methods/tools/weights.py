@@ -16,17 +16,21 @@ from torch import Tensor, nn
 from common import Run, UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
 from common.resume import epoch_files
-from common.typed import nearest
+from common.typed import convert, nearest
 
 
 class Weights(NamedTuple):
     path: Path
     tensors: dict[str, Tensor]
     config: dict[str, Any]  # of the run that trained them; empty for an authors' file
+    others: dict[str, Any]  # what an authors' file says of its network
 
 
-def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
-    """`published` maps a model's name to its address. A run folder stands for its best.pth."""
+def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) -> Weights:
+    """`published` maps a model's name to its address. A run folder stands for its best.pth.
+
+    Of a checkpoint with averaged weights, `ema` takes those.
+    """
     path = Path(name).expanduser()
     if path.is_dir():
         files = [path / folder / f for folder in ("models", "") for f in ("best.pth", "latest.pth")]
@@ -43,10 +47,8 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
-    stored = next(
-        (content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)),
-        content,
-    )
+    keys = ("ema", "state_dict", "model")[not ema :]
+    stored = next((content[key] for key in keys if isinstance(content.get(key), dict)), content)
     tensors = {
         str(key).removeprefix("_orig_mod.").removeprefix("module."): torch.as_tensor(value)
         for key, value in stored.items()
@@ -54,7 +56,10 @@ def open_weights(name: str | Path, published: dict[str, str]) -> Weights:
     }
     if not tensors:
         raise UserError(f"{path} holds no tensors, at its top or under 'state_dict'")
-    return Weights(path, tensors, content.get("config", {}) if "format_version" in content else {})
+    config = content.get("config", {}) if "format_version" in content else {}
+    return Weights(
+        path, tensors, config, {k: content[k] for k in content.keys() & {"model_config"}}
+    )
 
 
 def starting_weights(run: Run) -> str | None:
@@ -64,6 +69,23 @@ def starting_weights(run: Run) -> str | None:
     if saved or not loadmodel:
         return str(saved[0]) if saved else run.cfg.pretrained
     return None if loadmodel == "latest" or loadmodel.isdecimal() else loadmodel
+
+
+def fill_null_keys(cfg: Any, *layers: dict[str, Any]) -> None:
+    """Each null key of `cfg` takes its value from the first of these that has one."""
+    for values in layers:
+        missing = {key: value for key, value in values.items() if vars(cfg)[key] is None}
+        vars(cfg).update(vars(convert(type(cfg), missing, current=cfg)))
+
+
+def require_same_keys(weights: Weights, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """One line in place of a wall of mismatched shapes."""
+    for key, found in stored.items():
+        if found not in (None, wanted[key]):
+            raise UserError(
+                f"{weights.path} has {key}={found}, not {wanted[key]}; set {key}=null, or "
+                "strict_load=false to train from the part that fits"
+            )
 
 
 def load_into(model: nn.Module, weights: Weights, strict: bool = True) -> None:

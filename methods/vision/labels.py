@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from common import UserError
 from common.files import atomic_write, read_bytes
@@ -15,7 +16,7 @@ LABEL_SUFFIXES = (".pfm", ".npy", ".npz", ".png", ".pgm", ".tif", ".tiff")
 _PFM_HEADER = re.compile(rb"(P[fF])\s+(\d+)\s+(\d+)\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \t]*\r?\n")
 
 
-class MissingScale(UserError):
+class MissingSetting(UserError):
     """A fault of the settings, not of one file."""
 
 
@@ -31,7 +32,7 @@ def scaled(stored: np.ndarray, scale: float | None, path: Path) -> np.ndarray:
     if stored.dtype.kind == "f":
         return stored.astype(np.float32)
     if scale is None:
-        raise MissingScale(
+        raise MissingSetting(
             f"{path} holds integers, and their unit is never guessed: set label_scale, the number "
             "that divides a stored value (256 for KITTI-style PNGs, 1000 for depth in millimetres)"
         )
@@ -53,6 +54,16 @@ def read_map(path: Path) -> np.ndarray:
     if stored.ndim != 2 or stored.dtype.kind not in "fiu":
         raise UserError(f"{path} holds {stored.dtype} {stored.shape}, not a map of numbers (H, W)")
     return stored
+
+
+def png_text(path: Path) -> dict[str, str]:
+    """A PNG file's text fields, which OpenCV does not return."""
+    if b"tEXt" not in (raw := read_bytes(path)):
+        return {}
+    try:
+        return dict(getattr(Image.open(io.BytesIO(raw)), "text", {}))
+    except (OSError, SyntaxError, ValueError):
+        raise UserError(f"{path} is cut short or damaged; replace or remove it") from None
 
 
 def read_pfm(path: Path) -> np.ndarray:

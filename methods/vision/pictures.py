@@ -48,11 +48,11 @@ def panel(tiles: dict[str, np.ndarray]) -> np.ndarray:
     return np.hstack(columns)
 
 
-def depth_panel(image: np.ndarray, depth: np.ndarray) -> np.ndarray:
+def depth_tiles(image: np.ndarray, depth: np.ndarray) -> dict[str, np.ndarray]:
     """An image, its depth, and the two overlaid, which shows whether they line up."""
     known = (depth > 0) & np.isfinite(depth)
     near, far = value_range(depth[known])
     coloured = colourize(depth, (near, far), known)
     overlay = cv2.resize(coloured, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    caption = f"depth, {near:.2f} to {far:.2f} m"
-    return panel({"image": image, caption: coloured, "both": image // 2 + overlay // 2})
+    caption = f"depth, {near:.2f} to {far:.2f}"
+    return {"image": image, caption: coloured, "both": image // 2 + overlay // 2}

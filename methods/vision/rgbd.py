@@ -10,8 +10,8 @@ from common import UserError
 from common.files import read_bytes
 from methods.vision.cameras import camera_matrix, pixel_rays
 from methods.vision.images import read_image, size_text
-from methods.vision.labels import MissingScale, read_map, scaled
-from methods.vision.scenes import Split, builtin_scene
+from methods.vision.labels import MissingSetting, png_text, read_map, scaled
+from methods.vision.scenes import Split, View, builtin_scene
 
 Encoding = Literal["plain", "rotated_bits", "ray_length"]
 HYPERSIM_FOCAL = 886.81 / 1024  # in units of the width
@@ -32,6 +32,7 @@ class FrameFiles(NamedTuple):
     encoding: Encoding = "plain"
     label_scale: float | None = None
     split: str | None = None
+    camera: str | float | None = None  # a file of intrinsics, or a focal length in pixels
 
     def read(self) -> Frame:
         image, depth = read_image(Path(self.image)), self.read_depth()
@@ -46,7 +47,9 @@ class FrameFiles(NamedTuple):
     def read_depth(self) -> np.ndarray:
         path = Path(self.label)
         stored = _read_hypersim(path) if self.encoding == "ray_length" else read_map(path)
-        if stored.dtype == np.uint16:
+        if stored.dtype == np.uint16 and (text := png_text(path)).keys() >= {"near", "far"}:
+            stored = _from_log_code(stored, text, path)
+        elif stored.dtype == np.uint16:
             if self.encoding == "rotated_bits":
                 stored = (stored >> 3) | (stored << 13)
             stored = stored * (stored != 65535)  # sensors saturate there, for "no reading"
@@ -59,12 +62,22 @@ class FrameFiles(NamedTuple):
         return depth
 
     def require_scale(self) -> None:
-        """Raises MissingScale for integers of unknown unit. Other faults wait for `read`."""
+        """Raises MissingSetting for integers of unknown unit. Other faults wait for `read`."""
         try:
             self.read_depth()
         except UserError as error:
-            if isinstance(error, MissingScale):
+            if isinstance(error, MissingSetting):
                 raise
+
+
+def _from_log_code(codes: np.ndarray, text: dict[str, str], path: Path) -> np.ndarray:
+    """MoGe's PNG: 0 is unknown, 65535 the sky, and the rest runs from near to far."""
+    try:
+        near, far, unit = (float(text.get(name, 1)) for name in ("near", "far", "unit"))
+        table = unit * np.geomspace(near, far, 65534)
+    except ValueError:
+        raise UserError(f"{path}: its text fields near and far must be numbers above 0") from None
+    return np.concatenate([[0], table, [np.inf]]).astype(np.float32)[codes]
 
 
 def _read_hypersim(path: Path) -> np.ndarray:
@@ -93,9 +106,12 @@ class BuiltinFrame(NamedTuple):
     def name(self) -> str:
         return f"{self.number:05d}"
 
-    def read(self) -> Frame:
-        view = builtin_scene(self.split, self.number).view(*self.size)
-        return Frame(view.image, view.depth)
+    @property
+    def K(self) -> np.ndarray:
+        return builtin_scene(self.split, self.number).camera(*self.size)
 
-    def read_depth(self) -> np.ndarray:
-        return self.read().depth
+    def view(self) -> View:
+        return builtin_scene(self.split, self.number).view(*self.size)
+
+    def read(self) -> Frame:
+        return Frame(*self.view()[:2])

@@ -14,6 +14,7 @@ class Layout(NamedTuple):
     label_scale: float | None = None  # stored integer / this = metres
     folder: str = ".*"
     masks: tuple[str, ...] = ()
+    camera: tuple[str, ...] = ()  # files of intrinsics
     scene: str = "{here}"
     encoding: Encoding = "plain"
     # Plain folders can have the same names. They are this set only where one of these exists.
@@ -41,10 +42,20 @@ SUN_RGBD = Layout(
     label=("{top}/depth/{partner}",),
     label_scale=1000,
     encoding="rotated_bits",
+    camera=("{top}/intrinsics.txt",),
     evidence=("{top}/depth_bfx/{partner}", "{top}/scene.txt", "{here}/SUN_color.jpg"),
 )
 
 LAYOUTS = (
+    Layout(
+        "moge",
+        folder="(?P<top>.*)/[^/]+",
+        image=r"image\.(jpg|png)",
+        label=("{here}/depth.png",),
+        camera=("{here}/meta.json",),
+        scene="{top}",
+        evidence=("{here}/meta.json",),
+    ),
     Layout(
         "nyu",
         folder=r".*/(official_splits/(?P<split>test))/[^/]+|.*",
@@ -68,7 +79,9 @@ LAYOUTS = (
     Layout(
         "7scenes",  # SUN3D and the other sets of 3DMatch too
         image=r"(?P<id>frame-\d+)\.color\.(png|jpg)",
+        folder="(?P<top>.*)/[^/]+",
         label=("{here}/{id}.depth.png",),
+        camera=("{here}/camera-intrinsics.txt", "{top}/camera-intrinsics.txt"),
         label_scale=1000,
     ),
     TUM,
@@ -85,6 +98,7 @@ LAYOUTS = (
         image=r"(?P<id>.+)\.jpg",
         label=("{top}/depth/{id}.png",),
         label_scale=1000,
+        camera=("{top}/camera_primesense.json",),
         evidence=("{top}/camera_primesense.json",),
     ),
     SUN_RGBD,
@@ -105,11 +119,12 @@ LAYOUTS = (
     Layout(
         "ibims",
         folder="(?P<top>.*)/rgb",
-        image=r"(?P<id>.+\.png)",
-        label=("{top}/depth/{id}",),
+        image=r"(?P<id>.+)\.png",
+        label=("{top}/depth/{id}.png",),
         label_scale=65535 / 50,
-        masks=("{top}/mask_invalid/{id}", "{top}/mask_transp/{id}"),
-        evidence=("{top}/mask_transp/{id}",),
+        camera=("{top}/calib/{id}.txt",),
+        masks=("{top}/mask_invalid/{id}.png", "{top}/mask_transp/{id}.png"),
+        evidence=("{top}/mask_transp/{id}.png",),
     ),
     *(
         Layout(

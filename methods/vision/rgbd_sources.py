@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import Positive, UserError
+from common.files import read_text
 from methods.tools.sources import Source, of_split
-from methods.vision.finding import pair_by_stem, subfolder
+from methods.vision.finding import files_by_stem, pair_by_stem, subfolder
 from methods.vision.images import IMAGE_SUFFIXES
+from methods.vision.intrinsics import CAMERA_SUFFIXES
 from methods.vision.labels import LABEL_SUFFIXES
 from methods.vision.lists import locate, read_rows
 from methods.vision.rgbd import BuiltinFrame, FrameFiles
@@ -28,6 +30,8 @@ class DepthSource(Source):
     intrinsics: tuple[Positive, Positive, float, float] | None = None  # fx, fy, cx, cy; pixels
     image_root: str | None = None  # where a list file's image paths start; null: at its folder
     depth_root: str | None = None  # the same for its depth paths; null: as for the images
+    index: str | None = None  # MoGe's layout: its list of sample folders; null: .index.txt
+    depth: str = "depth.png"  # MoGe's layout: the depth file in each of them
 
 
 def builtin_frames(split: Split, size: tuple[int, int]) -> Frames:
@@ -53,7 +57,13 @@ def source_frames(
 
 def find_frames(path: Path, source: DepthSource | None = None) -> list[FrameFiles]:
     """The labelled frames in a folder or list file, given by its absolute path, in fixed order."""
-    frames = _listed(path, source or DepthSource(str(path))) if path.is_file() else _search(path)
+    source = source or DepthSource(str(path))
+    if path.is_file():
+        frames = _listed(path, source)
+    elif source.index or (path / ".index.txt").exists():
+        frames = _indexed(path, source)
+    else:
+        frames = _search(path)
     if not frames:
         raise UserError(
             f"found no images with depth in {path}; expected the folders image/ and depth/, a "
@@ -105,6 +115,7 @@ def _frame(prefix: str, image: str, label: str, layout: Layout, fields: Fields) 
         encoding=layout.encoding,
         label_scale=layout.label_scale,
         split=fields.get("split"),
+        camera=next(filter(os.path.exists, (t.format_map(fields) for t in layout.camera)), None),
     )
 
 
@@ -127,9 +138,31 @@ def _plain(tree: Tree, folder: Path) -> list[FrameFiles]:
         return []
     prefix = tree.relative(f"{folder.parent.as_posix()}/")
     pairs = pair_by_stem([(folder, IMAGE_SUFFIXES), (labels, LABEL_SUFFIXES)])
+    each = subfolder(folder.parent, "intrinsics")
+    cameras = files_by_stem(each, CAMERA_SUFFIXES) if each else {}
+    shared = (f"{folder.parent}/intrinsics{suffix}" for suffix in CAMERA_SUFFIXES)
+    camera = next(filter(os.path.exists, shared), None)
     return [
-        FrameFiles(prefix + stem, os.path.dirname(prefix + stem), image, label)
-        for stem, (image, label) in pairs.items()
+        FrameFiles(
+            prefix + stem, os.path.dirname(prefix + stem), *files, camera=cameras.get(stem, camera)
+        )
+        for stem, files in pairs.items()
+    ]
+
+
+def _indexed(root: Path, source: DepthSource) -> list[FrameFiles]:
+    """MoGe's layout. Its sets have millions of folders, so none is looked at before it is read."""
+    lines = read_text(root / (source.index or ".index.txt")).replace("\\", "/").split("\n")
+    return [
+        FrameFiles(
+            name,
+            os.path.dirname(name),
+            f"{root}/{name}/image.jpg",
+            f"{root}/{name}/{source.depth}",
+            dataset="moge",
+            camera=f"{root}/{name}/meta.json",
+        )
+        for name in filter(None, (line.strip(" \t/") for line in lines))
     ]
 
 
@@ -148,7 +181,12 @@ def _listed(path: Path, source: DepthSource) -> list[FrameFiles]:
         name = image.removeprefix(prefix := f"{image_root}/")
         recognised = (_frame(prefix, image, label, *known) for known in _layouts_of(image, label))
         plain = FrameFiles(name.rpartition(".")[0], os.path.dirname(name), image, label)
-        frames.append(next(recognised, plain)._replace(split=None))
+        frame = next(recognised, plain)._replace(split=None)
+        for camera in fields[2:]:
+            focal = re.fullmatch(r"\d+\.?\d*", camera)
+            given = float(camera) if focal else locate(camera, image_root, where)
+            frame = frame._replace(camera=(focal and frame.camera) or given)
+        frames.append(frame)
     note_unlabelled(unlabelled)
     return frames
 

@@ -53,15 +53,18 @@ class Scene:
     focal: float  # in units of the image's longer side
     parallax: float  # a stereo pair's largest disparity, as a share of the width
 
+    def camera(self, height: int, width: int) -> np.ndarray:
+        focal = self.focal * max(height, width)
+        return camera_matrix(focal, focal, width / 2, height / 2)
+
     def view(self, height: int, width: int, cam_to_world: np.ndarray | None = None) -> View:
         """The scene from any camera; by default from its main one."""
         if cam_to_world is None:
             cam_to_world = look_at(self.eye, self.target)
-        focal = self.focal * max(height, width)
-        K = camera_matrix(focal, focal, width / 2, height / 2)
+        K = self.camera(height, width)
         eye, rotation = cam_to_world[:3, 3], cam_to_world[:3, :3]
         rays = transform(rotation, pixel_rays(K, height, width).reshape(-1, 3).T.copy())
-        steps = column(rotation[:, :2].T / focal)  # a ray's change per pixel in x, y
+        steps = column(rotation[:, :2].T / K[0, 0])  # a ray's change per pixel in x, y
 
         distances = np.stack([solid.distance(eye, rays) for solid in self.solids])
         depth, nearest = distances.min(0), distances.argmin(0)  # rays have z = 1, so t is depth

@@ -17,7 +17,7 @@ from methods.vision.images import write_png
 from methods.vision.labels import write_npy
 from methods.vision.rgbd_sources import builtin_frames
 from methods.zoedepth.check import check
-from methods.zoedepth.data import validation_sets
+from methods.zoedepth.data import finder, validation_sets
 from methods.zoedepth.predict import predict
 from methods.zoedepth.scoring import describe_protocol, score
 from methods.zoedepth.settings import CommandSettings
@@ -40,7 +40,8 @@ def run_evaluate(arguments: Namespace) -> None:
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
     with command_processes(cfg.device) as processes:
         model = build(weights, cfg, processes.device)
-        sets = validation_sets(cfg, model.variant, key="DATA")
+        sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
+        sets = validation_sets(sources, cfg, model.variant)
         common.logger.info(describe_protocol(sets, model, cfg))
         report = score(model, sets, cfg, processes, cfg.num_workers)
         if processes.is_main:

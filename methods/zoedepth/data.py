@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from common import Mixture, UserError, logger
-from methods.tools.sources import BUILTIN, named_sources, split_off_validation, spread
+from common import Mixture, UserError
+from methods.tools.sources import BUILTIN, Finder, Found, spread
 from methods.vision.images import channels_first
 from methods.vision.rgbd import Frame
 from methods.vision.rgbd_sources import Frames, builtin_frames, source_frames
+from methods.vision.rgbd_survey import NO_LABEL, median_depths
 from methods.zoedepth.augment import draw, move
 from methods.zoedepth.benchmarks import BENCHMARKS, Protocol
 from methods.zoedepth.settings import (
@@ -47,8 +48,8 @@ class DepthSet:
     """One source's frames. Indexing gives them for scoring, and `sample` for training."""
 
     name: str
-    frames: Frames
     source: ZoeSource
+    frames: Frames
     variant: Variant
     augmentation: Augmentation
     label_size: tuple[int, int] = (0, 0)  # of training samples; `load_data` settles it
@@ -111,57 +112,39 @@ class Alternation(Mixture):
         return number + turn * len(self.parts[0].sources), index
 
 
+def finder(cfg: DepthSettings, variant: Variant) -> Finder[ZoeSource]:
+    return Finder(
+        ZoeSource,
+        stored=lambda source, key, split: source_frames(source, key, split, cfg.label_scale),
+        builtin=lambda _, split: builtin_frames(split, variant.net_size),
+    )
+
+
 def load_data(cfg: DepthSettings, variant: Variant) -> tuple[list[DepthSet], list[DepthSet]]:
     """Find and try out every source, so that bad data stops the run before it starts."""
-    training, held_out = training_sets(cfg, variant), []
-    for each in training if not cfg.validation_data_path else ():
-        if each.source.path == BUILTIN:
-            frames = builtin_frames("validation", variant.net_size)
-        else:
-            each.frames, frames = split_off_validation(each.frames, cfg.validation_share)
-        if frames:
-            held_out.append(DepthSet(each.name, frames, each.source, variant, cfg.augment))
-    for each in training:
+    training, validation = finder(cfg, variant).for_a_run(cfg)
+    sets = training_sets(training, cfg, variant)
+    for each in sets:
         _require_plausible_depth(each, each.depth_range)
-    validation = held_out or validation_sets(cfg, variant)
-    if not validation:
-        logger.warning("Too few frames to hold any out: validation scores the training frames")
-    return training, validation or training
+    return sets, validation_sets(validation, cfg, variant)
 
 
-def training_sets(
-    cfg: DepthSettings, variant: Variant, key: str = "training_data_path"
-) -> list[DepthSet]:
-    sets = []
-    for name, source in named_sources(ZoeSource, cfg.training_data_path).items():
-        if source.path == BUILTIN:
-            frames = builtin_frames("train", cfg.label_size or variant.net_size)
-        else:
-            frames = source_frames(source, key, "train", cfg.label_scale)
-        sets.append(DepthSet(name, frames, source, variant, cfg.augment))
-    if not sets:
-        raise UserError(f"{key} is empty; give a folder, a list file or 'builtin'")
+def training_sets(sources: list[Found], cfg: DepthSettings, variant: Variant) -> list[DepthSet]:
+    sets = [DepthSet(*found, variant, cfg.augment) for found in sources]
     for domain in {each.domain for each in sets}:  # a batch has one domain, and needs one size
         members = [each for each in sets if each.domain == domain]
         size = cfg.label_size or _usual_size(members, variant)
         for each in members:
             each.label_size = size
-            if each.source.path == BUILTIN and each.frames[0].size != size:
+            if each.source.path == BUILTIN and size != variant.net_size:
                 each.frames = builtin_frames("train", size)
     return sets
 
 
-def validation_sets(
-    cfg: DepthSettings, variant: Variant, key: str = "validation_data_path"
-) -> list[DepthSet]:
-    sets = []
-    for name, source in named_sources(ZoeSource, cfg.validation_data_path).items():
-        if source.path == BUILTIN:
-            frames = builtin_frames("validation", variant.net_size)
-        else:
-            frames = source_frames(source, key, "test", cfg.label_scale)
-        sets.append(DepthSet(name, frames, source, variant, cfg.augment))
-        _require_plausible_depth(sets[-1], sets[-1].protocol(0).depth_range)
+def validation_sets(sources: list[Found], cfg: DepthSettings, variant: Variant) -> list[DepthSet]:
+    sets = [DepthSet(*found, variant, cfg.augment) for found in sources]
+    for each in sets if cfg.validation_data_path else ():  # a held-out frame or two prove nothing
+        _require_plausible_depth(each, each.protocol(0).depth_range)
     return sets
 
 
@@ -183,7 +166,7 @@ def unit_fault(medians: Sequence[float], depth_range: tuple[float, float]) -> st
     """Why frames with these median depths cannot be meant for this range, if they cannot."""
     near, far = depth_range
     if not medians:
-        return "no label is valid, that is above 0 and finite"
+        return NO_LABEL
     if max(near, far / 100) < (median := float(np.median(medians))) < far:
         return None
     return (
@@ -193,20 +176,7 @@ def unit_fault(medians: Sequence[float], depth_range: tuple[float, float]) -> st
     )
 
 
-def known_depths(depth: np.ndarray) -> np.ndarray:
-    return depth[(depth > 0) & np.isfinite(depth)]
-
-
 def _require_plausible_depth(frames: DepthSet, depth_range: tuple[float, float]) -> None:
-    medians, problem = [], None
-    for index in spread(len(frames), 15) + spread(len(frames), 200):
-        try:
-            values = known_depths(frames.read(index).depth)
-        except UserError as error:
-            problem = problem or error
-            continue
-        medians += [float(np.median(values))] if values.size else []
-        if len(medians) == min(15, len(frames)):
-            break
+    medians = median_depths(len(frames), lambda index: frames.read(index).depth, enough=15)
     if fault := unit_fault(medians, depth_range):
-        raise problem if problem and not medians else UserError(f"{frames.source.path}: {fault}")
+        raise UserError(f"{frames.source.path}: {fault}")

@@ -10,7 +10,15 @@ from common import Run, UserError, logger
 from common.files import FORMAT_VERSION
 from common.typed import convert
 from methods.backbones import beit, dinov2
-from methods.tools.weights import Weights, export_weights, load_into, open_weights, starting_weights
+from methods.tools.weights import (
+    Weights,
+    export_weights,
+    fill_null_keys,
+    load_into,
+    open_weights,
+    require_same_keys,
+    starting_weights,
+)
 from methods.zoedepth.bins import BINS
 from methods.zoedepth.cores import SHAPES, CoreName
 from methods.zoedepth.model import ZoeDepth
@@ -81,22 +89,17 @@ def _stored_keys(weights: Weights) -> dict[str, Any]:
 
 def _fill_network_keys(cfg: DepthSettings, stored: dict[str, Any]) -> Variant:
     """A key that is still null takes the stored value, or else the published one."""
-    keys = {key: vars(cfg)[key] or stored.get(key) for key in NETWORK_KEYS}
-    core, head = keys["core"] or "beit_large", keys["head"] or "softplus"
-    size = (384, 768 if head == "normed" else 512) if core.startswith("beit") else (392, 518)
-    usual = Variant(core, head, size, max_depth=80.0 if head == "normed" else 10.0)
-    for key, default in zip(NETWORK_KEYS, (*usual[:2], *size, *usual[3:]), strict=True):
-        setattr(cfg, key, keys[key] or default)
-    variant = variant_of(cfg)
+    fill_null_keys(cfg, stored, {"core": "beit_large", "head": "softplus"})
+    assert cfg.core and cfg.head
+    normed = cfg.head == "normed"
+    size = (384, 768 if normed else 512) if cfg.core.startswith("beit") else (392, 518)
+    usual = Variant(cfg.core, cfg.head, size, max_depth=80.0 if normed else 10.0)
+    fill_null_keys(cfg, dict(zip(NETWORK_KEYS[2:], (*size, *usual[3:]), strict=True)))
+    core, head, height, width, *others = (vars(cfg)[key] for key in NETWORK_KEYS)
+    variant = Variant(core, head, (height, width), *others)
     if variant.min_depth >= variant.max_depth:
         raise UserError(f"min_depth {cfg.min_depth:g} must be below max_depth {cfg.max_depth:g}")
     return variant
-
-
-def variant_of(cfg: DepthSettings) -> Variant:
-    """Of settings whose network keys are all filled."""
-    core, head, height, width, *others = (vars(cfg)[key] for key in NETWORK_KEYS)
-    return Variant(core, head, (height, width), *others)
 
 
 def choose_variant(cfg: DepthSettings, run: Run | None = None) -> Variant:
@@ -116,12 +119,8 @@ def load_weights(model: ZoeDepth, name: str | Path, strict: bool = True) -> None
 
 def _load(model: ZoeDepth, weights: Weights, strict: bool = True) -> None:
     part, core, head = _contents(weights)
-    for key, found in (("core", core), ("head", head)):
-        if strict and found not in (None, wanted := getattr(model.variant, key)):
-            raise UserError(
-                f"{weights.path} has {key}={found}, not {wanted}; set {key}=null, or "
-                "strict_load=false to train from the part that fits"
-            )
+    if strict:
+        require_same_keys(weights, {"core": core, "head": head}, model.variant._asdict())
     load_into(model.get_submodule(part) if core == model.variant.core else model, weights, strict)
     if part:
         logger.info(f"They fill {part}; the rest starts fresh")

@@ -13,6 +13,7 @@ from torch import nn
 
 import common
 from methods.tools.modes import evaluating
+from methods.tools.scores import shard
 from methods.tools.weights import load_into, open_weights
 
 
@@ -86,7 +87,7 @@ def main(cfg, run):
         if step == cfg.signal_in_validation and last_rank:
             os.kill(os.getpid(), signal.SIGTERM)
         with evaluating(model):
-            points = common.shard(Points(5), run.processes, 0)
+            points = shard(Points(5), run.processes, 0)
             errors = [float((model(point.x) - point.y).abs()) for point in points]
         errors = sorted(error for share in run.processes.gather(errors) for error in share)
         score = cfg.scores[step // run.epoch_steps] if cfg.scores else sum(errors) / len(errors)

@@ -25,8 +25,7 @@ from methods.zoedepth.metrics import depth_errors
 from methods.zoedepth.model import Output, network_size
 from methods.zoedepth.scoring import within_range
 from methods.zoedepth.settings import Inference, LossSettings
-from tests.support.goldens import as_input, assert_close
-from tests.support.launch import call
+from tests.support.goldens import as_input, assert_close, assert_export_returns, golden
 from tests.support.paths import GOLDEN, ROOT
 from train_zoedepth import Config
 
@@ -35,10 +34,6 @@ LARGE = [
     pytest.param(name, marks=pytest.mark.slow)
     for name in ("zoed_n", "zoed_k", "zoed_nk", "da_vitl_n")
 ]
-
-
-def golden(name):
-    return np.load(GOLDEN / "zoedepth" / f"{name}.npz")
 
 
 def recipe(name):
@@ -54,7 +49,7 @@ def sampled(x):
 @pytest.mark.parametrize("name", SMALL + LARGE)
 @torch.no_grad()
 def test_depth_and_export(name, authors_file, tmp_path):
-    expected, file = golden(f"{name}_eval"), authors_file(name)
+    expected, file = golden("zoedepth", f"{name}_eval"), authors_file(name)
     model, image = load(file, net_size=expected["net_size"]), as_input(expected["image"])
     output = model(image)
     assert_close(output.depth, expected["depth"], 1e-4)
@@ -66,19 +61,15 @@ def test_depth_and_export(name, authors_file, tmp_path):
     assert_close(sampled(centres), expected["centres"], 1e-3 if name == "zoed_nk" else 1e-4)
     del model
 
-    call("methods.zoedepth", "export", file, "--out", tmp_path / "again.pt")
-    before, after = (torch.load(path, mmap=True)["model"] for path in (file, tmp_path / "again.pt"))
     manifest = json.loads((GOLDEN / "zoedepth" / f"{name}.json").read_text())
-    described = {k: {"shape": list(v.shape), "dtype": str(v.dtype)[6:]} for k, v in after.items()}
-    assert described == {k: {"shape": v["shape"], "dtype": v["dtype"]} for k, v in manifest.items()}
-    assert all(torch.equal(tensor, after[key]) for key, tensor in before.items())
+    assert_export_returns("zoedepth", file, manifest, tmp_path)
     if name not in SMALL:
         file.unlink()
 
 
 @torch.no_grad()
 def test_the_protocols_of_scoring_and_prediction(authors_file):
-    expected = golden("tiny_n_tta")
+    expected = golden("zoedepth", "tiny_n_tta")
     model, image = load(authors_file("tiny_n"), net_size=(64, 128)), as_input(expected["image"])
     flipped = (model(image).depth + model(image.flip(3)).depth.flip(3)) / 2
     assert_close(flipped, expected["flip"], 1e-4)
@@ -102,7 +93,7 @@ def test_the_protocols_of_scoring_and_prediction(authors_file):
     ],
 )
 def test_four_steps_of_a_recipe(name, config, suffix, head, label, authors_file):
-    expected, cfg = golden(f"{name}_train"), recipe(config)
+    expected, cfg = golden("zoedepth", f"{name}_train"), recipe(config)
     model = load(authors_file(name), net_size=expected["net_size"]).train()
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout | torch.nn.MultiheadAttention):
@@ -140,7 +131,7 @@ def test_four_steps_of_a_recipe(name, config, suffix, head, label, authors_file)
 
 @pytest.mark.parametrize(("name", "loss"), [("silog", silog), ("gradient", gradient_loss)])
 def test_a_loss_and_its_gradient(name, loss):
-    expected = golden("losses")
+    expected = golden("zoedepth", "losses")
     depth, label, valid = (torch.from_numpy(expected[key]) for key in ("pred", "target", "mask"))
     enlarged = resize(depth.requires_grad_().permute(0, 2, 3, 1), (30, 44)).permute(0, 3, 1, 2)
     value = loss(enlarged, label, valid)
@@ -149,7 +140,7 @@ def test_a_loss_and_its_gradient(name, loss):
 
 
 def test_the_domain_loss():
-    expected, ones = golden("losses"), torch.ones(2, 1, 4, 4)
+    expected, ones = golden("zoedepth", "losses"), torch.ones(2, 1, 4, 4)
     logits = torch.from_numpy(expected["domain_logits"]).requires_grad_()
     value = depth_losses(Output(ones, logits, None), ones, 1, LossSettings())["domain"]
     assert_close(value, expected["domain"], 1e-4)
@@ -157,7 +148,7 @@ def test_the_domain_loss():
 
 
 def test_attractors():
-    expected = golden("bins")
+    expected = golden("zoedepth", "bins")
     points, centres, cotangent = (
         torch.from_numpy(expected[key]).movedim(1, -1).requires_grad_()
         for key in ("points", "centres", "cotangent")
@@ -171,7 +162,7 @@ def test_attractors():
 
 
 def test_the_log_binomial():
-    expected, basis = golden("bins"), binomial_basis()
+    expected, basis = golden("zoedepth", "bins"), binomial_basis()
     p, t = (torch.from_numpy(expected[key])[:, 0].requires_grad_() for key in "pt")
     assert_close(basis[0] - basis[0, 0], expected["log_choose"].ravel(), 1e-4)
     terms = binomial_terms(p, t)
@@ -184,7 +175,7 @@ def test_the_log_binomial():
 
 
 def test_position_biases_and_network_sizes():
-    expected = golden("geometry")
+    expected = golden("zoedepth", "geometry")
     for grid in ((4, 4), (3, 6), (6, 2)):
         bias = beit.position_bias(
             torch.from_numpy(expected["table"]), *grid, beit.offset_index(*grid)
@@ -199,7 +190,7 @@ def test_position_biases_and_network_sizes():
     [("nyu", 1000), ("kitti", 256), ("diode_indoor", 1000), ("diml_outdoor", 256)],
 )
 def test_metrics(name, scale):
-    expected, protocol = golden("metrics"), BENCHMARKS[name]
+    expected, protocol = golden("zoedepth", "metrics"), BENCHMARKS[name]
     label = expected[f"{name}_png"].repeat(8, 0).repeat(8, 1).astype(np.float32) / scale
     small = torch.from_numpy(expected[f"{name}_pred"]).squeeze()[None, :, :, None]
     prediction = within_range(resize(small, label.shape).squeeze().numpy(), protocol.depth_range)
@@ -212,7 +203,7 @@ def test_metrics(name, scale):
 
 
 def test_the_schedule():
-    expected, cfg = golden("schedule"), recipe("zoed_n")
+    expected, cfg = golden("zoedepth", "schedule"), recipe("zoed_n")
     scales = [*vars(cfg.lr_scale).values(), 1]
     rates = np.outer([cfg.base_lr * cfg.schedule(n, 40, 8) for n in range(1, 41)], scales)
     np.testing.assert_allclose(rates, expected["lr"], rtol=1e-4)
@@ -221,7 +212,7 @@ def test_the_schedule():
 
 @pytest.mark.parametrize(("key", "degrees", "border"), [("colour", 0, 0), ("rotated", 0.9, 2)])
 def test_augmentation(key, degrees, border):
-    expected = golden("augment")
+    expected = golden("zoedepth", "augment")
     frame = Frame(expected["image"], expected["depth_png"].astype(np.float32) / 1000)
     draws = Draws(degrees, True, np.float32([1.07, 1.2 * 0.92, 1.2, 1.2 * 1.08]))
     image, depth = move(frame, frame.depth.shape, draws)
