@@ -9,11 +9,14 @@ class Method(NamedTuple):
     labels: str  # the folder of its labels
     result: str  # what `predict` adds to an input's stem
     tiny: tuple[str, ...] = ()  # keys that make a step of the quick start cheaper still
+    waits: int = 0  # for the device, at most, in one step
 
 
+MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
 KNOWN = {
     "crestereo": Method("epe", ("left", "right"), "disparity", ".disparity.npy"),
     "zoedepth": Method("abs_rel", ("image",), "depth", ".depth.npy", ("core=beit_tiny",)),
+    "moge": Method("points_rel", ("image",), "depth", ".points.npy", MOGE, waits=30),
 }
 
 

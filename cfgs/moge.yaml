@@ -1,0 +1,25 @@
+# The quick start: the real MoGe-2 on its smallest encoder, on small built-in scenes. It needs no
+# dataset, download or GPU, and takes a few minutes on two cores. Its weights are a toy.
+# For real work: moge/finetune.yaml (your own frames) and the recipes beside it.
+log_dir: runs/moge
+training_data_path: builtin
+encoder: small
+normal_head: false
+num_tokens_range: [12, 12]
+image_height: 48
+image_width: 64
+augment: {fov_range_relative: [1, 1], image_augmentation: []}
+loss: {resolution: 12, patch_4: {resolution: 6, count: 8}}
+
+n_total_epoch: 2
+minibatch_per_epoch: 150
+batch_size: 1
+base_lr: 4.0e-4
+schedule: {kind: warmup_const_decay, warmup: 0.1, decay_from: 0.3}
+parameter_groups:
+  - {name: backbone, include: "*backbone.*", lr_scale: 0.3}
+  - {name: decoder}
+ema_decay: 0.9
+keep_last: 0
+num_workers: 1
+log_every: 25

@@ -1,0 +1,85 @@
+"""The authors' changes of colour and sharpness, on uint8 RGB images."""
+
+from collections.abc import Collection
+
+import cv2
+import numpy as np
+
+GREY = np.array([0.299, 0.587, 0.114])
+
+
+def degrade(
+    image: np.ndarray, depth: np.ndarray, kinds: Collection[str], rng: np.random.Generator
+) -> np.ndarray:
+    """Jitter always, and each of the other kinds half the time."""
+    chosen = {kind for kind in sorted(kinds) if rng.random() < 0.5}
+    if "jittering" in kinds:
+        image = _jitter(image, rng)
+    if "dof" in chosen and (finite := (depth > 0) & np.isfinite(depth)).any():
+        disparity = np.divide(1, depth, out=np.zeros_like(depth), where=finite)
+        focus = rng.uniform(disparity[finite].min(), disparity.max())
+        image = defocus(image, _filled(disparity, depth == 0), focus, int(rng.integers(12)))
+    if "shot_noise" in chosen:
+        photons = np.exp(rng.uniform(np.log(100), np.log(10_000))) / 255  # for each grey level
+        image = (rng.poisson(image * photons) / photons).clip(0, 255).astype(np.uint8)
+    if "blurring" in chosen:
+        size, share = image.shape[1::-1], rng.uniform(0.25, 1)
+        small = [max(1, int(side * share)) for side in size]
+        way_back = int(rng.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4]))
+        image = cv2.resize(image, small, interpolation=cv2.INTER_AREA)
+        image = cv2.resize(image, size, interpolation=way_back)
+    if "jpeg_loss" in chosen:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(20, 100))]
+        decoded = cv2.imdecode(cv2.imencode(".jpg", image[..., ::-1], quality)[1], cv2.IMREAD_COLOR)
+        assert decoded is not None
+        image = decoded[..., ::-1]
+    return image
+
+
+def _jitter(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Brightness, contrast, saturation, hue and gamma."""
+    brightness, contrast, saturation, gamma = rng.uniform(0.9, 1.1, 4)
+    levels = np.minimum(np.arange(256) * brightness, 255)
+    mean_grey = (levels[image[::4, ::4]] * GREY).sum(2).mean()
+    image = cv2.LUT(
+        image, (mean_grey + contrast * (levels - mean_grey)).clip(0, 255).astype(np.uint8)
+    )
+    image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) * GREY)
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
+    hsv[..., 0] += np.uint8(round(256 * rng.uniform(-0.05, 0.05)) % 256)  # wraps, as hue does
+    curve = (255 * (np.arange(256) / 255) ** gamma + 0.5).astype(np.uint8)
+    return cv2.LUT(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL), curve)
+
+
+def _filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Each hole takes the nearest known value."""
+    if not holes.any():
+        return values
+    nearest = cv2.distanceTransformWithLabels(
+        holes.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )[1]
+    return values[~holes][nearest - 1]
+
+
+def defocus(image: np.ndarray, disparity: np.ndarray, focus: float, strength: int) -> np.ndarray:
+    """Blur by a disc that grows with the distance from the focus, up to `strength` pixels."""
+    disparity, focus = disparity / disparity.max(), focus / disparity.max()
+
+    def radii_of(values: np.ndarray) -> np.ndarray:
+        return (strength * np.abs(values - focus)).astype(np.uint8)
+
+    radii = radii_of(disparity)
+    for reach in range(1, strength + 1):  # a blurred near thing spills over what is behind it
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+        nearest = cv2.dilate(disparity, disc)
+        spilt = radii_of(nearest)
+        np.maximum(radii, spilt, out=radii, where=(nearest > disparity) & (spilt >= reach))
+    radii = cv2.blur(radii, (5, 5))
+
+    result = image.copy()
+    for radius in map(int, np.flatnonzero(np.bincount(radii.ravel())[1:]) + 1):
+        y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+        kernel = (x**2 + y**2 <= radius**2).astype(np.float32)
+        blurred = cv2.filter2D(image, -1, kernel / kernel.sum(), borderType=cv2.BORDER_CONSTANT)
+        np.copyto(result, blurred, where=(radii == radius)[..., None])
+    return result
