@@ -15,8 +15,11 @@ from tests.support.probe import POISONED_PASS, WATCHED_STEPS
 from tests.support.waits import device_waits
 
 PROBE = ("-m", "tests.support.probe")
-# Adam's first update is lr · sign(gradient), which blows rounding up; a small rate keeps it small.
-GENTLE = ("base_lr=1e-6", "minibatch_per_epoch=2")
+
+
+def gentle(method):
+    """Adam's first update is lr · sign(gradient), which blows rounding up unless lr is small."""
+    return "base_lr=1e-6", "minibatch_per_epoch=2", *KNOWN[method].splittable
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -24,6 +27,7 @@ def method(request):
     return request.param
 
 
+@pytest.mark.slow  # the default suite does the same to the toy script
 def test_a_run_that_is_killed_and_stopped_ends_bit_for_bit_as_an_unbroken_one(method, tmp_path):
     def command(folder, *words):
         longer = ("n_total_epoch=2", "validate_every=2", "keep_last=0")
@@ -55,7 +59,9 @@ def test_a_run_that_is_killed_and_stopped_ends_bit_for_bit_as_an_unbroken_one(me
 @pytest.fixture(scope="module")
 def big_batch(method, tmp_path_factory):
     folder = tmp_path_factory.mktemp("big-batch")
-    call(f"train_{method}", *few_steps(method, folder, *GENTLE, "batch_size=2", "device=cpu"))
+    call(
+        f"train_{method}", *few_steps(method, folder, *gentle(method), "batch_size=2", "device=cpu")
+    )
     return folder
 
 
@@ -72,7 +78,7 @@ def assert_agree(first, second, method):
 
 
 def test_two_processes_of_one_sample_agree_with_one_of_two(method, big_batch, tmp_path):
-    launch(f"train_{method}.py", *few_steps(method, tmp_path, *GENTLE), processes=2)
+    launch(f"train_{method}.py", *few_steps(method, tmp_path, *gentle(method)), processes=2)
     assert_agree(big_batch, tmp_path, method)
 
 
@@ -80,7 +86,7 @@ def test_accumulation_with_recomputed_activations_agrees_with_a_big_batch(
     method, big_batch, tmp_path
 ):
     frugal = ("total_batch_size=2", "checkpoint_activations=true", "device=cpu")
-    call(f"train_{method}", *few_steps(method, tmp_path, *GENTLE, *frugal))
+    call(f"train_{method}", *few_steps(method, tmp_path, *gentle(method), *frugal))
     assert_agree(big_batch, tmp_path, method)
 
 

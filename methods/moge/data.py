@@ -2,39 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from common import Mixture, UserError, logger
-from common.mixture import AUGMENTATION, generator
-from methods.moge.loss import Sample
+from common import UserError, logger
+from common.mixture import generator
 from methods.moge.samples import PointSet
 from methods.moge.settings import TERMS, MoGeSource, PointSettings
 from methods.tools.sources import Finder
+from methods.tools.streams import SizedMixture
 from methods.vision.rgbd_sources import builtin_frames, source_frames
 from methods.vision.rgbd_survey import NO_LABEL, median_depths
 
-SIZE, TOKENS = 4, 5  # further purposes of random numbers, beside the mixture's
+TOKENS = 5  # a purpose of random numbers, beside the mixture's own
 BUILTIN_SIZE = (480, 640)  # of validation scenes, where training sizes are random
 PLAUSIBLE_METRES = (0.02, 500)  # for a source's median depth
 
 
-class Stream(Mixture):
-    """A mixture whose image size changes with each step. All of a step's images share it."""
+class Stream(SizedMixture):
+    """It settles which loss terms the run has, and draws each step's size and token count."""
 
     def __init__(
         self, sets: Sequence[PointSet], cfg: PointSettings, seed: int, total_batch: int
     ) -> None:
-        super().__init__(sets, seed)
-        self.sets, self.cfg, self.total_batch = sets, cfg, total_batch
+        super().__init__(sets, seed, total_batch, partial(training_size, cfg))
+        self.cfg = cfg
         self.terms = [term for term in TERMS if any(each.term_weights[term] for each in sets)]
         for each in sets:
             each.terms = self.terms
-
-    def __getitem__(self, position: int) -> Sample:
-        number, index = self.locate(position)
-        size = training_size(self.cfg, generator(self.seed, SIZE, position // self.total_batch))
-        return self.sets[number].sample(index, generator(self.seed, AUGMENTATION, position), size)
 
     def num_tokens(self, step: int, low_resolution_steps: int) -> int:
         """The fewest at first; then a random number, which is the same on all ranks."""

@@ -6,7 +6,7 @@ from torch import Tensor
 from methods.moge.camera import Geometry
 from methods.moge.surfaces import depth_normals
 from methods.vision.images import channels_last
-from methods.vision.pictures import colourize, panel, tile_size, value_range
+from methods.vision.pictures import colourize, grey_tile, panel, tile_size, value_range
 
 
 def normal_picture(normal: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def scored_picture(
             f"label, {near:.2f} to {far:.2f}": colourize(truth[..., 2], (near, far), valid),
             f"aligned; points_rel {points_rel:.3f}": colourize(points[..., 2], (near, far)),
             "normals": normal_picture(normal),
-            "mask": np.repeat(255 * mask[..., None].astype(np.uint8), 3, axis=2),
+            "mask": grey_tile(255 * mask.astype(np.uint8)),
             "from above; label in grey": _from_above(
                 truth[valid], points[valid], colours[valid], far, tile_size(colours)
             ),

@@ -16,7 +16,7 @@ from common.processes import Interrupted
 from methods.tools.sources import spread
 from methods.vision.images import write_png
 
-Fractions = dict[str, tuple[float, float]]  # metric: (numerator, denominator), each summed
+Fractions = dict[str, tuple[Any, float]]  # metric: (numerator, denominator), each summed
 PICTURES_PER_SET = 4
 
 
@@ -70,7 +70,11 @@ class Tally:
         metrics: dict[str, float] = {"count": len(scored), "skipped": len(skipped)}
         for name in dict.fromkeys(name for sample in scored for name in sample):
             above, below = zip(*(sample[name] for sample in scored if name in sample), strict=True)
-            metrics[name] = math.fsum(above) / math.fsum(below)
+            if np.ndim(above[0]):  # a curve over thresholds: it is averaged first
+                curve = np.sum(above, axis=0) / math.fsum(below)
+                metrics |= {f"max_{name}": float(curve.max()), f"mean_{name}": float(curve.mean())}
+            else:
+                metrics[name] = math.fsum(above) / math.fsum(below)
         return Report(metrics, {k: v for tally in tallies for k, v in tally.pictures.items()})
 
 

@@ -49,13 +49,19 @@ def pair_by_stem(folders: Sequence[tuple[Path, tuple[str, ...]]]) -> dict[str, l
     """For each file of the first folder, itself and its partners in the others, by stem."""
     first, *others = (files_by_stem(folder, suffixes) for folder, suffixes in folders)
     for (folder, suffixes), files in zip(folders[1:], others, strict=True):
-        if alone := [stem for stem in first if stem not in files]:
-            more = f" ({len(alone) - 1} more have none)" if len(alone) > 1 else ""
-            raise UserError(
-                f"{first[alone[0]]} has no partner {folder / alone[0]}.*{more}; add it, as "
-                f"{', '.join(suffixes)}, or remove the image"
-            )
+        require_partners(first, files, folder, suffixes)
     return {stem: [path, *(files[stem] for files in others)] for stem, path in first.items()}
+
+
+def require_partners(
+    images: dict[str, str], partners: dict[str, str], folder: Path, suffixes: tuple[str, ...]
+) -> None:
+    if alone := [stem for stem in images if stem not in partners]:
+        more = f" ({len(alone) - 1} more have none)" if len(alone) > 1 else ""
+        raise UserError(
+            f"{images[alone[0]]} has no partner {folder / alone[0]}.*{more}; add it, as "
+            f"{', '.join(suffixes)}, or remove the image"
+        )
 
 
 def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, str]:

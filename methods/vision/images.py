@@ -42,11 +42,11 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def write_png(path: Path, image: np.ndarray) -> None:
-    """RGB (H, W, 3) or grey (H, W), uint8."""
+    """Grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4), uint8."""
+    if image.ndim == 3:
+        image = image[..., [2, 1, 0, 3][: image.shape[2]]]
     with atomic_write(path) as file:
-        file.write(
-            cv2.imencode(".png", image[..., ::-1] if image.ndim == 3 else image)[1].tobytes()
-        )
+        file.write(cv2.imencode(".png", image)[1].tobytes())
 
 
 def channels_first(image: np.ndarray) -> np.ndarray:
@@ -74,3 +74,14 @@ def image_tensor(image: np.ndarray, device: torch.device) -> torch.Tensor:
 
 def size_text(image: np.ndarray) -> str:
     return f"{image.shape[1]}x{image.shape[0]}"
+
+
+def require_same_view(
+    label_path: str, label: np.ndarray, image_path: str, image: np.ndarray
+) -> None:
+    aspects = [x.shape[1] / x.shape[0] for x in (image, label)]
+    if max(aspects) > 1.02 * min(aspects):
+        raise UserError(
+            f"{label_path} is {size_text(label)} but {image_path} is {size_text(image)}; "
+            "a label may be smaller or larger than its image, but must show the same view"
+        )

@@ -51,7 +51,7 @@ def read_map(path: Path) -> np.ndarray:
         if not np.array_equal(stored, first, equal_nan=True):
             raise UserError(f"{path} is a colour picture; a label has one value for each pixel")
         stored = stored[..., 0]
-    if stored.ndim != 2 or stored.dtype.kind not in "fiu":
+    if stored.ndim != 2 or stored.dtype.kind not in "fiub":
         raise UserError(f"{path} holds {stored.dtype} {stored.shape}, not a map of numbers (H, W)")
     return stored
 

@@ -26,6 +26,11 @@ def colourize(
     return picture * known[..., None]
 
 
+def grey_tile(values: np.ndarray) -> np.ndarray:
+    """uint8 (H, W) as RGB."""
+    return cv2.cvtColor(values, cv2.COLOR_GRAY2RGB)
+
+
 def tile_size(picture: np.ndarray) -> tuple[int, int]:
     """The (height, width) at which a panel shows it."""
     height, width = picture.shape[:2]

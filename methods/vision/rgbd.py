@@ -9,7 +9,7 @@ import numpy as np
 from common import UserError
 from common.files import read_bytes
 from methods.vision.cameras import camera_matrix, pixel_rays
-from methods.vision.images import read_image, size_text
+from methods.vision.images import read_image, require_same_view, size_text
 from methods.vision.labels import MissingSetting, png_text, read_map, scaled
 from methods.vision.scenes import Split, View, builtin_scene
 
@@ -36,12 +36,7 @@ class FrameFiles(NamedTuple):
 
     def read(self) -> Frame:
         image, depth = read_image(Path(self.image)), self.read_depth()
-        aspects = [x.shape[1] / x.shape[0] for x in (image, depth)]
-        if max(aspects) > 1.02 * min(aspects):
-            raise UserError(
-                f"{self.label} is {size_text(depth)} but {self.image} is {size_text(image)}; "
-                "a depth map may be smaller or larger than its image, but must show the same view"
-            )
+        require_same_view(self.label, depth, self.image, image)
         return Frame(image, depth)
 
     def read_depth(self) -> np.ndarray:

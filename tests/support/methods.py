@@ -10,6 +10,7 @@ class Method(NamedTuple):
     result: str  # what `predict` adds to an input's stem
     tiny: tuple[str, ...] = ()  # keys that make a step of the quick start cheaper still
     waits: int = 0  # for the device, at most, in one step
+    splittable: tuple[str, ...] = ()  # keys without which the split of a batch changes a step
 
 
 MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
@@ -17,6 +18,14 @@ KNOWN = {
     "crestereo": Method("epe", ("left", "right"), "disparity", ".disparity.npy"),
     "zoedepth": Method("abs_rel", ("image",), "depth", ".depth.npy", ("core=beit_tiny",)),
     "moge": Method("points_rel", ("image",), "depth", ".points.npy", MOGE, waits=30),
+    "birefnet": Method(
+        "mae",
+        ("image",),
+        "mask",
+        ".mask.png",
+        tiny=("backbone=swin_test", "image_height=32", "image_width=32", "score_hce=false"),
+        splittable=("dropout=0", "drop_path=0", "hold_statistics=true"),
+    ),
 }
 
 

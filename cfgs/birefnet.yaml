@@ -1,0 +1,21 @@
+# The quick start: the real network, on its smallest backbone, on small built-in scenes. It needs no
+# dataset, download or GPU, and takes a few minutes on two cores. Its weights are a toy.
+# For real work: birefnet/finetune.yaml (your own pairs) and the recipes beside it.
+log_dir: runs/birefnet
+training_data_path: builtin
+backbone: swin_tiny
+image_height: 64
+image_width: 64
+augment: {enhance: 0, rotate: 0, pepper: 0}
+loss: {late_epochs: 0}
+dropout: 0.1
+drop_path: 0
+
+n_total_epoch: 2
+minibatch_per_epoch: 60
+batch_size: 2
+base_lr: 1.0e-3
+schedule: {kind: warmup_const_decay, warmup: 0.1, decay_from: 0.5}
+keep_last: 0
+num_workers: 1
+log_every: 20

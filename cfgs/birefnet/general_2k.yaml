@@ -1,0 +1,7 @@
+# The same at 2560x1440. The published weights of this size are on Swin-T.
+base: general.yaml
+log_dir: runs/birefnet-general-2k
+pretrained: timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k
+image_height: 1440
+image_width: 2560
+n_total_epoch: 250

@@ -1,0 +1,5 @@
+# Salient objects at high resolution. The paper's other settings add TR-DUTS.
+base: cod.yaml
+log_dir: runs/birefnet-hrsod
+training_data_path: data/HRSOD/TR-HRSOD+TR-UHRSD
+validation_data_path: data/HRSOD/DAVIS-S+TE-HRSOD+TE-UHRSD+DUT-OMRON+TE-DUTS

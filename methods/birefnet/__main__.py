@@ -1,0 +1,84 @@
+"""python -m methods.birefnet predict | evaluate | check | export | sample-data"""
+
+from argparse import Namespace
+
+import common
+from methods.birefnet.check import check
+from methods.birefnet.data import MaskSet, builtin_pairs, finder
+from methods.birefnet.predict import predict
+from methods.birefnet.scoring import score
+from methods.birefnet.settings import CommandSettings
+from methods.birefnet.weights import build, choose_variant, export, read_weights
+from methods.tools.commands import (
+    command_processes,
+    new_folders,
+    parse_command,
+    settings_from,
+    with_data,
+)
+from methods.tools.scores import table, write_report
+from methods.tools.weights import Weights
+from methods.vision.images import write_png
+
+QUICK_START_SIZE = {"image_height": 64, "image_width": 64}
+
+
+def opened(arguments: Namespace) -> tuple[Weights, CommandSettings]:
+    typed = settings_from(CommandSettings, {}, arguments.overrides)
+    weights = read_weights(arguments.weights, typed.tile_order)
+    return weights, settings_from(CommandSettings, weights.config, arguments.overrides)
+
+
+def run_predict(arguments: Namespace) -> None:
+    weights, cfg = opened(arguments)
+    with command_processes(cfg.device) as processes:
+        if processes.is_main:
+            predict(build(weights, cfg, processes.device), arguments.input, arguments.out, cfg)
+
+
+def run_evaluate(arguments: Namespace) -> None:
+    weights, cfg = opened(arguments)
+    cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
+    with command_processes(cfg.device) as processes:
+        model = build(weights, cfg, processes.device)
+        sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
+        sets = [MaskSet(found, cfg, model.variant) for found in sources]
+        report = score(model, sets, cfg, processes, cfg.num_workers)
+        if processes.is_main:
+            print(table(report.metrics))
+            write_report(report, arguments.out)
+
+
+def run_check(arguments: Namespace) -> None:
+    cfg = settings_from(CommandSettings, {}, arguments.overrides)
+    cfg = with_data(cfg, "training_data_path", arguments.data)
+    check(cfg, choose_variant(cfg), arguments.out)
+
+
+def run_export(arguments: Namespace) -> None:
+    export(opened(arguments)[0], arguments.format, arguments.out)
+
+
+def run_sample_data(arguments: Namespace) -> None:
+    variant = choose_variant(settings_from(CommandSettings, QUICK_START_SIZE, arguments.overrides))
+    scenes = builtin_pairs("sample", (variant.image_height, variant.image_width))
+    images, masks = new_folders(arguments.folder, "image", "mask")
+    for scene in scenes:
+        pair = scene.read()
+        write_png(images / f"{scene.name}.png", pair.image)
+        write_png(masks / f"{scene.name}.png", pair.mask)
+    print(f"Wrote {len(scenes)} pairs to {arguments.folder}")
+
+
+COMMANDS = {
+    "predict": run_predict,
+    "evaluate": run_evaluate,
+    "check": run_check,
+    "export": run_export,
+    "sample-data": run_sample_data,
+}
+
+if __name__ == "__main__":
+    with common.clean_errors():
+        parsed = parse_command("birefnet", ["input"], CommandSettings)
+        COMMANDS[parsed.command](parsed)

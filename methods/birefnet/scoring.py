@@ -1,0 +1,57 @@
+"""The one scoring function, which both validation and `evaluate` call. Always in float32."""
+
+import cv2
+import numpy as np
+
+import common
+from methods.birefnet.data import MaskSet, Scored
+from methods.birefnet.hce import correction_effort
+from methods.birefnet.loss import mask_losses
+from methods.birefnet.metrics import alpha_errors, mask_scores
+from methods.birefnet.model import Segmenter, to_alpha
+from methods.birefnet.settings import MaskSettings, stretched
+from methods.tools.modes import evaluating
+from methods.tools.scores import Report, Tally, combine
+from methods.vision.images import channels_last
+from methods.vision.pictures import colourize, grey_tile, panel
+
+
+def score(
+    model: Segmenter,
+    sets: list[MaskSet],
+    cfg: MaskSettings,
+    processes: common.Processes,
+    num_workers: int = 0,
+) -> Report:
+    """Every pair at its mask's size, once, shared among the ranks."""
+    reports = {}
+    for pairs in sets:
+        tally = Tally(pairs.name, len(pairs))
+        with evaluating(model):
+            for pair in tally.readable(pairs, processes, num_workers):
+                _score_pair(model, pair, cfg, tally)
+        reports[pairs.name] = tally.report(processes)
+    return combine(reports)
+
+
+def _score_pair(model: Segmenter, pair: Scored, cfg: MaskSettings, tally: Tally) -> None:
+    output, truth = model(pair.image / 255), pair.truth[0].cpu().numpy()
+    prediction = (255 * to_alpha(output.logits, truth.shape)).astype(np.uint8)
+    scores = mask_scores(prediction, truth) | alpha_errors(prediction, truth)
+    if cfg.score_hce:
+        scores["hce"] = correction_effort(prediction > 128, truth > 128)
+    scores["loss"] = float(mask_losses(output, pair.mask / 255, None, cfg.loss)["loss"])
+    tally.scored.append({name: (value, 1) for name, value in scores.items()})
+
+    if (number := int(pair.number)) in tally.pictured:
+        error = cv2.absdiff(prediction, truth)
+        tally.pictures[f"{tally.name}-{number}"] = panel(
+            {
+                "image": stretched(channels_last(pair.image[0]), truth.shape),
+                "label": grey_tile(truth),
+                "prediction": grey_tile(prediction),
+                f"error; MAE {scores['mae']:.3f}": colourize(
+                    error, (0, 255), None, cv2.COLORMAP_INFERNO
+                ),
+            }
+        )
