@@ -21,5 +21,5 @@ class EMA(Generic[M]):
         share = grad_norm.isfinite() * (1 - self.decay)
         for mean, now in zip(self.model.parameters(), self.source.parameters(), strict=True):
             mean.lerp_(now, share)
-        for mean, now in zip(self.model.buffers(), self.source.buffers(), strict=True):
-            mean.copy_(now)
+        for kept, buffer in zip(self.model.buffers(), self.source.buffers(), strict=True):
+            kept.copy_(buffer)

@@ -50,16 +50,17 @@ class MaskSet:
     def __getitem__(self, index: int) -> Scored:
         image, truth, _ = self.pairs[index].read()
         size = self.variant.size_for(image)
-        return Scored(index, *(channels_first(stretched(x, size)) for x in (image, truth)), truth)
+        image, mask = (channels_first(stretched(x, size)) for x in (image, truth))
+        return Scored(index, image, mask, truth)
 
     def sample(self, index: int, rng: np.random.Generator, size: tuple[int, int]) -> Sample:
         image, mask, _ = self._cache.get(index) or self._for_training(index)
-        resized = (
+        image, mask = (
             np.array(Image.fromarray(x).resize(size[::-1], Image.Resampling.BILINEAR))
             for x in augment(image, mask, self.cfg.augment, rng)
         )
         number = self.classes.get(class_name(self.pairs[index].name), -1)
-        return Sample(*map(channels_first, resized), number)
+        return Sample(channels_first(image), channels_first(mask), number)
 
     def _for_training(self, index: int) -> Pair:
         """At the training size; where that varies, at the image's own."""

@@ -27,7 +27,8 @@ class DeformableConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight = self.regular_conv.weight
         both = zip(self.offset_conv.parameters(), self.modulator_conv.parameters(), strict=True)
-        steering = F.conv2d(x, *map(torch.cat, both), padding=weight.shape[2] // 2).float()
+        kernel, bias = map(torch.cat, both)
+        steering = F.conv2d(x, kernel, bias, padding=weight.shape[2] // 2).float()
         offset, logits = steering.split(2 * weight[0, 0].numel(), dim=1)
         with torch.autocast(x.device.type, enabled=False):  # places need float32
             return deform(x.float(), offset, 2 * logits.sigmoid(), weight)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from common import UserError
@@ -57,7 +56,7 @@ class BuiltinPair(NamedTuple):
 
     def read(self) -> Pair:
         view = builtin_scene(self.split, self.number).view(*self.size)
-        return Pair(view.image, cv2.compare(view.mask.view(np.uint8), 0, cv2.CMP_GT), "binary")
+        return Pair(view.image, 255 * view.mask.view(np.uint8), "binary")
 
 
 def joined_sets(source: MaskSource) -> list[MaskSource]:

@@ -75,8 +75,8 @@ def recover_focal_and_shift(
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True)
 
-    def fit(shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The focal length, the squared error, and the step that the shift should take."""
+    def fit(shift: Tensor) -> Tensor:
+        """(3, B, 1, 1): the focal length, the squared error, and the shift's next step."""
         projected = xy / (z + shift)
         slope, size = -projected / (z + shift), dot(projected, projected).clamp(min=1e-300)
         if focal is None:  # then it follows the shift, and takes up part of the slope
@@ -85,7 +85,8 @@ def recover_focal_and_shift(
         else:
             best = focal.double().view(-1, 1, 1)
         error = best * projected - uv
-        return best, dot(error, error), (-dot(slope, error) / (best * dot(slope, slope)))
+        step = -dot(slope, error) / (best * dot(slope, slope))
+        return torch.stack([best, dot(error, error), step])
 
     shift, nearest = torch.zeros_like(z[..., :1]), z.amin(2, keepdim=True)
     state, trust = fit(shift), torch.ones_like(shift)
@@ -95,7 +96,7 @@ def recover_focal_and_shift(
         better = (result[1] < state[1]) & (tried > -nearest)
         # The authors' optimiser stops here too. A flat scene would improve for ever as it recedes.
         moving = result[1] < (1 - 1e-3) * state[1]
-        state = tuple(map(torch.where, [better] * 3, result, state))  # type: ignore[assignment]
+        state = torch.where(better, result, state)
         shift, trust = torch.where(better, tried, shift), torch.where(better, moving, trust / 3)
 
     enough = used.sum((1, 2)) >= 2

@@ -49,7 +49,9 @@ def fixed_size(cfg: PointSettings) -> tuple[int, int] | None:
 
 
 def training_size(cfg: PointSettings, rng: np.random.Generator) -> tuple[int, int]:
-    area, aspect = (rng.uniform(*sorted(span)) for span in (cfg.area_range, cfg.aspect_ratio_range))
+    area, aspect = (
+        rng.uniform(min(span), max(span)) for span in (cfg.area_range, cfg.aspect_ratio_range)
+    )
     height, width = (max(2, int(math.sqrt(area * a))) for a in (1 / aspect, aspect))
     return fixed_size(cfg) or (height, width)
 

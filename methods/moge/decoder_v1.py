@@ -1,5 +1,7 @@
 """MoGe-1's decoder: one trunk, with two thin outputs."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,7 +22,7 @@ class Head(nn.Module):
                 upsampler(coarser + 2, width),
                 *(ResidualBlock(width, 2 * width, normed=True) for _ in range(2)),
             )
-            for coarser, width in zip(WIDTHS[:-1], WIDTHS[1:], strict=True)  # noqa: RUF007
+            for coarser, width in pairwise(WIDTHS)
         )
         self.output_block = nn.ModuleList(
             nn.Sequential(conv3x3(WIDTHS[-1] + 2, 32), nn.ReLU(), nn.Conv2d(32, outputs, 1))
@@ -39,10 +41,8 @@ class Head(nn.Module):
     def _outputs(self, x: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         x = with_coordinates(F.interpolate(x, size, mode="bilinear"), size[1] / size[0])
         (first, _, to_points), (second, _, to_mask) = (b.children() for b in self.output_block)
-        joint = (
-            torch.cat(pair) for pair in zip(first.parameters(), second.parameters(), strict=True)
-        )
-        hidden = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), *joint).relu_()
+        weight, bias = map(torch.cat, zip(first.parameters(), second.parameters(), strict=True))
+        hidden = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), weight, bias).relu_()
         with torch.autocast(x.device.type, enabled=False):  # the normal loss needs fine differences
             for_points, for_mask = hidden.float().chunk(2, dim=1)
             return to_points(for_points), to_mask(for_mask)

@@ -71,12 +71,11 @@ def normal_loss(points: Tensor, target: Tensor, valid: Tensor) -> Tensor:
         (x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, 1:], x[:, 1:, :-1])
         for x in (points, target, valid)
     )
-    total = 0
-    for corner in range(4):
-        a, b, c = corner - 2, corner - 1, corner
-        normals = (torch.linalg.cross(x[a] - x[b], x[c] - x[b]) for x in (p, t))
-        total += _angle_penalty(*normals, v[a] & v[b] & v[c], least_degrees=1)  # type: ignore[assignment,misc]
-    return total / (4 * max(valid.shape[1:]))  # type: ignore[return-value]
+    penalties = []
+    for a, b, c in ((0, 1, 2), (1, 2, 3), (2, 3, 0), (3, 0, 1)):
+        predicted, true = (torch.linalg.cross(x[a] - x[b], x[c] - x[b]) for x in (p, t))
+        penalties.append(_angle_penalty(predicted, true, v[a] & v[b] & v[c], least_degrees=1))
+    return torch.stack(penalties).mean(0) / max(valid.shape[1:])
 
 
 def edge_loss(points: Tensor, target: Tensor, valid: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ class PointSet:
             normal = warp.normals(depth_normals(frame.depth, K))
         if flip:
             image, depth = cv2.flip(image, 1), cv2.flip(depth, 1)
-            normal = None if normal is None else normal[:, ::-1] * np.float32([-1, 1, 1])
+            normal = None if normal is None else normal[:, ::-1] * np.array([-1, 1, 1], np.float32)
         image = degrade(image, depth, self.augmentation.image_augmentation, rng)
         farthest = self.cfg.clamp_max_depth * _nearest_percent(depth)
         np.minimum(depth, farthest, out=depth, where=np.isfinite(depth))
@@ -129,7 +129,8 @@ class PointSet:
     ) -> Sample:
         """`self.terms` decides the arrays' shapes, which all of a batch must share."""
         finite = (depth > 0) & np.isfinite(depth)
-        weights = np.float32([*self.term_weights.values()]) * (finite.mean() >= FEWEST_LABELS)  # type: ignore[arg-type]
+        weights = np.array([*self.term_weights.values()], np.float32)
+        weights *= finite.mean() >= FEWEST_LABELS
         centres = [np.zeros(0, np.int64)]
         for name, (level, patches) in self.cfg.loss.levels(self.terms).items():
             labels = depth if self.term_weights[name] else depth[:0]

@@ -162,9 +162,10 @@ def export(weights: Weights, form: str, path: Path) -> None:
         tensors[prefix + name] = torch.tensor(values).view(1, 3, 1, 1)
     config = weights.config | model.variant._asdict()
     config["num_tokens_range"] = list(config["num_tokens_range"])
-    beside = {"model_config": model_config(model.variant), "config": config}
-    beside["format_version"] = FORMAT_VERSION  # type: ignore[assignment]
-    export_weights(tensors, weights._replace(config=config), form, path, beside)
+    beside = {"model_config": model_config(model.variant), "format_version": FORMAT_VERSION}
+    export_weights(
+        tensors, weights._replace(config=config), form, path, beside | {"config": config}
+    )
 
 
 def model_config(variant: Variant) -> dict[str, Any]:

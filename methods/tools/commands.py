@@ -51,7 +51,7 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
         )
         for positional in positionals:
             meaning = meanings.get(positional, "a file or a folder")
-            command.add_argument(positional, help=meaning, nargs={"input": "+"}.get(positional))  # type: ignore[arg-type]
+            command.add_argument(positional, help=meaning, nargs={"input": "+"}.get(positional))
         if "folder" not in positionals:
             command.add_argument("--out", type=_path, required=True, help="where to write")
         return command

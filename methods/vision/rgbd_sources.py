@@ -142,12 +142,11 @@ def _plain(tree: Tree, folder: Path) -> list[FrameFiles]:
     cameras = files_by_stem(each, CAMERA_SUFFIXES) if each else {}
     shared = (f"{folder.parent}/intrinsics{suffix}" for suffix in CAMERA_SUFFIXES)
     camera = next(filter(os.path.exists, shared), None)
-    return [
-        FrameFiles(
-            prefix + stem, os.path.dirname(prefix + stem), *files, camera=cameras.get(stem, camera)
-        )
-        for stem, files in pairs.items()
-    ]
+    frames = []
+    for stem, (image, label) in pairs.items():
+        name, own = prefix + stem, cameras.get(stem, camera)
+        frames.append(FrameFiles(name, os.path.dirname(name), image, label, camera=own))
+    return frames
 
 
 def _indexed(root: Path, source: DepthSource) -> list[FrameFiles]:

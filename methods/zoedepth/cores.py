@@ -106,10 +106,9 @@ class MidasCore(Core):
         encoder = beit.BEiT(shape.width, depth, heads, stored_grid, recompute)
         self.pretrained = nn.ModuleDict({"model": encoder})
         for level, channels in enumerate(shape.channels):
-            layers = Readout(shape.width), nn.Conv2d(shape.width, channels, 1)
-            self.pretrained[f"act_postprocess{level + 1}"] = nn.ModuleDict(
-                zip("034", (*layers, dpt.reassembly(level, channels)), strict=True)  # type: ignore[arg-type]
-            )
+            layers = {"0": Readout(shape.width), "3": nn.Conv2d(shape.width, channels, 1)}
+            layers["4"] = dpt.reassembly(level, channels)
+            self.pretrained[f"act_postprocess{level + 1}"] = nn.ModuleDict(layers)
         self.scratch = dpt.Decoder(shape.channels, shape.decoder_width, recompute)
         layers_by_key = zip("024", _output_layers(shape.decoder_width), strict=True)
         self.scratch.output_conv = nn.ModuleDict(dict(layers_by_key))
