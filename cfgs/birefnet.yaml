@@ -7,14 +7,14 @@ backbone: swin_tiny
 image_height: 64
 image_width: 64
 augment: {enhance: 0, rotate: 0, pepper: 0}
-loss: {late_epochs: 0}
-dropout: 0.1
+loss: {mae: 100, late_epochs: 0}
+dropout: 0
 drop_path: 0
 
-n_total_epoch: 2
-minibatch_per_epoch: 60
+n_total_epoch: 1
+minibatch_per_epoch: 150
 batch_size: 2
-base_lr: 1.0e-3
+base_lr: 3.0e-3
 schedule: {kind: warmup_const_decay, warmup: 0.1, decay_from: 0.5}
 keep_last: 0
 num_workers: 1

@@ -11,8 +11,8 @@ image_width: 64
 augment: {fov_range_relative: [1, 1], image_augmentation: []}
 loss: {resolution: 12, patch_4: {resolution: 6, count: 8}}
 
-n_total_epoch: 2
-minibatch_per_epoch: 150
+n_total_epoch: 1
+minibatch_per_epoch: 450
 batch_size: 1
 base_lr: 4.0e-4
 schedule: {kind: warmup_const_decay, warmup: 0.1, decay_from: 0.3}

@@ -1,6 +1,7 @@
 """Chores around the weight update: freezing, DDP, accumulation and non-finite steps."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -28,6 +29,7 @@ def distribute(model: nn.Module, run: Run) -> nn.Module:
         option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
         options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
         net = DistributedDataParallel(model, **options)
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # on the axes of size 1
         if run.device.type == "cpu" and run.processes.count > 2:
             net.register_comm_hook(None, _average_each_tensor)
     return torch.compile(net) if run.cfg.compile else net  # type: ignore[return-value]

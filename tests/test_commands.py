@@ -75,7 +75,7 @@ def test_several_sets_are_scored_apart_beside_their_mean(method, data, run, tmp_
 
 def test_a_cut_label_is_skipped_by_evaluate_and_fails_check(method, data, run, tmp_path):
     copy = shutil.copytree(data, tmp_path / "data")
-    label = sorted((copy / KNOWN[method].labels).iterdir())[3]
+    label = sorted(copy.glob(KNOWN[method].labels))[3]
     label.write_bytes(label.read_bytes()[:60])
     call(f"methods.{method}", "evaluate", run, copy, "--out", tmp_path)
     assert (scores(tmp_path)["count"], scores(tmp_path)["skipped"]) == (15, 1)
@@ -91,10 +91,11 @@ def test_check_passes_good_data(method, data, tmp_path):
 
 
 def test_predict_takes_folders_and_files_alike(method, data, run, tmp_path):
+    keys = KNOWN[method].predicting
     folders = [data / name for name in KNOWN[method].inputs]
     files = [sorted(folder.iterdir())[5] for folder in folders]
-    call(f"methods.{method}", "predict", run, *folders, "--out", tmp_path / "all")
-    call(f"methods.{method}", "predict", run, *files, "--out", tmp_path / "one")
+    call(f"methods.{method}", "predict", run, *folders, "--out", tmp_path / "all", *keys)
+    call(f"methods.{method}", "predict", run, *files, "--out", tmp_path / "one", *keys)
     name = files[0].stem + KNOWN[method].result
     assert len(list((tmp_path / "all").glob(f"*{KNOWN[method].result}"))) == 16
     assert (tmp_path / "all" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()

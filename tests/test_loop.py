@@ -107,8 +107,9 @@ def test_no_step_waits_for_the_device(method, tmp_path):
     ranks = [json.loads(found) for found in re.findall(r"waits of rank \d: (.*)", output)]
     assert len(ranks) == 2
     for waits in ranks:
-        assert len(waits) <= KNOWN[method].waits * len(WATCHED_STEPS), waits
-        assert all("moge/alignment.py" in wait for wait in waits), waits
+        file, most = KNOWN[method].waits
+        assert len(waits) <= most * len(WATCHED_STEPS), waits
+        assert [wait for wait in waits if file not in wait] == []
 
 
 @pytest.mark.parametrize(

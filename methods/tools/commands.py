@@ -22,8 +22,9 @@ from methods.vision.finding import input_files
 from methods.vision.images import IMAGE_SUFFIXES, read_image
 
 C = TypeVar("C")
+OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
-NOT_INHERITED = {"device", "num_workers", "label_scale", "intrinsics"}
+NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
 CHECK_PICTURES = 4  # per source, of each kind
 BUILTIN_CHECKED = 16  # generated scenes have no files that could be bad
 
@@ -93,7 +94,7 @@ def with_data(cfg: C, key: str, data: str, saved: dict[str, Any] | None = None) 
     if not os.path.exists(data):  # 'builtin', or sources in YAML
         return override(cfg, [f"{key}={data}"])
     source: dict[str, Any] = {"path": data}
-    unset = [key for key in ("label_scale", "intrinsics") if vars(cfg).get(key, "") is None]
+    unset = [key for key in OF_THE_DATA if vars(cfg).get(key, "") is None]
     if saved and "label_scale" in unset:
         for setting in (saved.get("training_data_path"), saved.get("validation_data_path")):
             for used in setting if isinstance(setting, list) else filter(None, [setting]):

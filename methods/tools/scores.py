@@ -84,7 +84,9 @@ def combine(reports: dict[str, Report]) -> Report:
     metrics: dict[str, float] = {}
     for name in dict.fromkeys(name for report in reports.values() for name in report.metrics):
         values = [report.metrics[name] for report in reports.values() if name in report.metrics]
-        metrics[name] = sum(values) if name in ("count", "skipped") else sum(values) / len(values)
+        metrics[name] = (
+            sum(values) if name in ("count", "skipped", "left_out") else sum(values) / len(values)
+        )
     for set_name, report in reports.items() if len(reports) > 1 else ():
         metrics |= {f"{set_name}/{name}": value for name, value in report.metrics.items()}
     return Report(metrics, pictures)

@@ -28,3 +28,10 @@ def look_at(eye: np.ndarray, target: np.ndarray) -> np.ndarray:
     cam_to_world = np.eye(4)
     cam_to_world[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
     return cam_to_world
+
+
+def quaternion_matrix(*wxyz: float) -> np.ndarray:
+    """The rotation (3, 3) of a quaternion of any length."""
+    w, *axis = np.array(wxyz) / np.linalg.norm(wxyz)
+    cross = np.cross(np.eye(3), axis)
+    return np.eye(3) + 2 * w * cross + 2 * cross @ cross

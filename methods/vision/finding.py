@@ -1,6 +1,7 @@
 """Finding files, and pairing them by name: never by their place in a sorted list."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -80,6 +81,11 @@ def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, s
                     "folder above both, or predict them apart"
                 )
     return found
+
+
+def in_natural_order(name: str) -> list[str]:
+    """A key for sorting that puts frame9 before frame10."""
+    return [part.zfill(24) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def subfolder(root: Path, name: str) -> Path | None:

@@ -16,15 +16,15 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
 
 
-def decode(path: Path) -> np.ndarray:
+def decode(path: Path | str, raw: bytes | None = None) -> np.ndarray:
     """(H, W) or BGR (H, W, 3) at the stored bit depth, without alpha.
 
     Images and labels both come through here, so one rule for EXIF rotation holds for both.
     `imdecode` refuses a cut JPEG, which `imread` would pad with grey.
     """
-    raw = np.frombuffer(read_bytes(path), np.uint8)
+    stored = np.frombuffer(read_bytes(Path(path)) if raw is None else raw, np.uint8)
     try:
-        pixels = cv2.imdecode(raw, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+        pixels = cv2.imdecode(stored, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     except cv2.error:
         pixels = None
     if pixels is None:
@@ -32,8 +32,9 @@ def decode(path: Path) -> np.ndarray:
     return pixels
 
 
-def read_image(path: Path) -> np.ndarray:
-    pixels = decode(path)
+def read_image(path: Path | str, raw: bytes | None = None) -> np.ndarray:
+    """Given the file's `raw` bytes, `path` only names it in messages."""
+    pixels = decode(path, raw)
     if pixels.dtype == np.uint16:
         pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
     if pixels.dtype != np.uint8:

@@ -101,11 +101,11 @@ class Scene:
         cam_to_world[:3, 3] += baseline * cam_to_world[:3, 0]
         return StereoViews(left, self.view(height, width, cam_to_world), baseline)
 
-    def walk(self, height: int, width: int, count: int, length: float = 1.0) -> list[View]:
-        """Posed views along `length` metres of a sideways path, all looking at the same spot."""
+    def path(self, count: int, length: float = 1.0) -> list[np.ndarray]:
+        """cam_to_world along `length` metres of a sideways walk, all looking at the same spot."""
         sideways = look_at(self.eye, self.target)[:3, 0]
         eyes = (self.eye + sideways * length * t for t in np.linspace(-0.5, 0.5, count))
-        return [self.view(height, width, look_at(eye, self.target)) for eye in eyes]
+        return [look_at(eye, self.target) for eye in eyes]
 
 
 def builtin_scene(split: Split, index: int) -> Scene:

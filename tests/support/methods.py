@@ -1,30 +1,44 @@
 """What the shared suites must know about each method. A new train_*.py needs its entry here."""
 
+import math
 from typing import NamedTuple
 
 
 class Method(NamedTuple):
     headline: str  # the metric that picks best.pth
-    inputs: tuple[str, ...]  # folders of `sample-data` that `predict` takes
-    labels: str  # the folder of its labels
+    inputs: tuple[str, ...]  # folders of `sample-data` that `predict` takes, or their entries
+    labels: str  # a pattern for its label files
     result: str  # what `predict` adds to an input's stem
     tiny: tuple[str, ...] = ()  # keys that make a step of the quick start cheaper still
-    waits: int = 0  # for the device, at most, in one step
+    waits: tuple[str, float] = ("", 0)  # for the device: in which file, and how often a step
     splittable: tuple[str, ...] = ()  # keys without which the split of a batch changes a step
+    predicting: tuple[str, ...] = ()  # keys that make `predict` cheaper
 
 
 MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
+NO_LPIPS = ("loss.lpips=0", "score_lpips=false")
 KNOWN = {
-    "crestereo": Method("epe", ("left", "right"), "disparity", ".disparity.npy"),
-    "zoedepth": Method("abs_rel", ("image",), "depth", ".depth.npy", ("core=beit_tiny",)),
-    "moge": Method("points_rel", ("image",), "depth", ".points.npy", MOGE, waits=30),
+    "crestereo": Method("epe", ("left", "right"), "disparity/*", ".disparity.npy"),
+    "zoedepth": Method("abs_rel", ("image",), "depth/*", ".depth.npy", ("core=beit_tiny",)),
+    "moge": Method(
+        "points_rel", ("image",), "depth/*", ".points.npy", MOGE, waits=("moge/alignment.py", 30)
+    ),
     "birefnet": Method(
         "mae",
         ("image",),
-        "mask",
+        "mask/*",
         ".mask.png",
         tiny=("backbone=swin_test", "image_height=32", "image_width=32", "score_hce=false"),
         splittable=("dropout=0", "drop_path=0", "hold_statistics=true"),
+    ),
+    "mvsplat": Method(
+        "psnr",
+        ("",),
+        "*/transforms.json",
+        ".ply",
+        tiny=("network=mvsplat", "image_height=16", "image_width=16", "crop_from=null", *NO_LPIPS),
+        waits=("mvsplat/blend.py", math.inf),
+        predicting=("video_frames=0",),
     ),
 }
 

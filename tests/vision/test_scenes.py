@@ -31,7 +31,7 @@ def test_disparity_fits_better_than_half_a_pixel_beside_it(scene):
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_depth_and_poses_agree_between_views(scene):
-    first, last = scene.walk(96, 128, count=2)
+    first, last = (scene.view(96, 128, pose) for pose in scene.path(2))
     points = depth_to_points(np.where(first.sky, np.nan, first.depth), first.K)
     move = np.linalg.inv(last.cam_to_world) @ first.cam_to_world
     x, y, z = np.moveaxis((points @ move[:3, :3].T + move[:3, 3]) @ last.K.T, -1, 0)

@@ -9,7 +9,7 @@ from tests.support.folders import checkpoint
 from tests.support.launch import call, refusal
 from tests.support.methods import few_steps
 
-ONE_STEP = ("core=null", "minibatch_per_epoch=1", "keep_last=0")
+ONE_STEP = ("core=null", "head=null", "minibatch_per_epoch=1", "keep_last=0")
 
 
 def test_the_k_model_reaches_80_metres_without_being_told(authors_file):
@@ -47,7 +47,7 @@ def test_variant_and_range_travel_from_file_to_run_to_export(authors_file, tmp_p
             tmp_path / name,
         )
         assert load(tmp_path / name).variant == Variant(
-            "beit_tiny", "normed", (56, 84), max_depth=40
+            "beit_tiny", "normed", (56, 84), max_depth=20
         )
         assert not load(tmp_path / name).inference.pad
 

@@ -1,0 +1,8 @@
+"""MVSplat and DepthSplat: 3D Gaussians from a few posed images, in one pass."""
+
+from methods.mvsplat.data import Stream, load_data
+from methods.mvsplat.loss import render_losses
+from methods.mvsplat.model import Splatter
+from methods.mvsplat.scoring import prepare_judges, score
+from methods.mvsplat.settings import SplatSettings
+from methods.mvsplat.weights import Starts, choose_variant, load, load_weights

@@ -1,0 +1,85 @@
+"""python -m methods.mvsplat predict | evaluate | check | export | sample-data"""
+
+from argparse import Namespace
+
+import common
+from methods.mvsplat.camera_files import write_transforms
+from methods.mvsplat.check import check
+from methods.mvsplat.data import SceneSet, finder
+from methods.mvsplat.finding import builtin_scenes
+from methods.mvsplat.predict import predict
+from methods.mvsplat.scoring import prepare_judges, score
+from methods.mvsplat.settings import CommandSettings
+from methods.mvsplat.weights import build, choose_variant, export, read_weights
+from methods.tools.commands import (
+    command_processes,
+    new_folders,
+    parse_command,
+    settings_from,
+    with_data,
+)
+from methods.tools.scores import table, write_report
+from methods.vision.images import write_png
+
+QUICK_START_SIZE = {"image_height": 32, "image_width": 32}
+
+
+def run_predict(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
+    with command_processes(cfg.device) as processes:
+        if processes.is_main:
+            model = build(weights, cfg, processes.device, for_depth=True)
+            predict(model, arguments.input, arguments.out, cfg)
+
+
+def run_evaluate(arguments: Namespace) -> None:
+    weights = read_weights(arguments.weights)
+    cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
+    cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
+    with command_processes(cfg.device) as processes:
+        model = build(weights, cfg, processes.device)
+        sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
+        sets = [SceneSet(found, cfg, model.variant).use_index() for found in sources]
+        judges = prepare_judges(cfg, processes, training=False)
+        report = score(model, sets, cfg, judges, processes, cfg.num_workers)
+        if processes.is_main:
+            print(table(report.metrics))
+            write_report(report, arguments.out)
+
+
+def run_check(arguments: Namespace) -> None:
+    cfg = settings_from(CommandSettings, {}, arguments.overrides)
+    cfg = with_data(cfg, "training_data_path", arguments.data)
+    check(cfg, choose_variant(cfg), arguments.out)
+
+
+def run_export(arguments: Namespace) -> None:
+    export(read_weights(arguments.weights), arguments.format, arguments.out)
+
+
+def run_sample_data(arguments: Namespace) -> None:
+    variant = choose_variant(settings_from(CommandSettings, QUICK_START_SIZE, arguments.overrides))
+    size = variant.image_height, variant.image_width
+    scenes = builtin_scenes("sample", size)
+    folders = new_folders(arguments.folder, *(scene.name for scene in scenes))
+    for scene, folder in zip(scenes, folders, strict=True):
+        frames = {f"images/{frame.number}.png": frame for frame in scene.open().frames}
+        for name, frame in frames.items():
+            write_png(folder / name, frame.read())
+        write_transforms(folder / "transforms.json", frames, size)
+    print(f"Wrote {len(scenes)} scenes to {arguments.folder}")
+
+
+COMMANDS = {
+    "predict": run_predict,
+    "evaluate": run_evaluate,
+    "check": run_check,
+    "export": run_export,
+    "sample-data": run_sample_data,
+}
+
+if __name__ == "__main__":
+    with common.clean_errors():
+        parsed = parse_command("mvsplat", ["input"], CommandSettings)
+        COMMANDS[parsed.command](parsed)

@@ -1,0 +1,97 @@
+"""Scenes with one text file of cameras: NeRF's transforms.json, and RealEstate10K's."""
+
+import json
+import math
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from common import UserError
+from common.files import atomic_write, read_text
+from methods.mvsplat.chunks import camera_of
+from methods.mvsplat.scene import Frame, Scene, checked
+from methods.vision.cameras import camera_matrix
+from methods.vision.finding import files_by_stem, in_natural_order
+from methods.vision.images import IMAGE_SUFFIXES, read_image
+
+OPENGL = np.diag([1.0, -1, -1, 1])  # its y points up and its z back
+
+
+def open_transforms(path: Path) -> Scene:
+    try:
+        content = json.loads(read_text(path))
+        listed = sorted(content["frames"], key=lambda entry: in_natural_order(entry["file_path"]))
+        files = [_image_file(path.parent, entry["file_path"]) for entry in listed]
+        frames = [
+            _frame(number, file, content | entry)
+            for number, (file, entry) in enumerate(zip(files, listed, strict=True))
+            if file
+        ]
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
+    except KeyError as error:
+        raise UserError(f"{path} has no {error}") from None
+    except (TypeError, ValueError, AttributeError, ZeroDivisionError):
+        raise UserError(f"{path} does not hold a list of 'frames' with 4x4 matrices") from None
+    return checked(str(path), frames, len(listed))
+
+
+def _image_file(folder: Path, name: str) -> Path | None:
+    """Blender's names have no suffix."""
+    stem = folder / name.replace("\\", "/")
+    return next(filter(Path.is_file, (Path(f"{stem}{end}") for end in ("", *IMAGE_SUFFIXES))), None)
+
+
+def _frame(number: int, file: Path, entry: dict[str, Any]) -> Frame:
+    height, width = (entry["h"], entry["w"]) if "w" in entry else read_image(file).shape[:2]
+    fx = entry.get("fl_x") or width / 2 / math.tan(entry["camera_angle_x"] / 2)
+    fy = entry.get("fl_y") or height / 2 / math.tan(entry.get("camera_angle_y", math.nan) / 2)
+    fy = fx if math.isnan(fy) else fy
+    cx, cy = entry.get("cx", width / 2), entry.get("cy", height / 2)
+    K = camera_matrix(fx / width, fy / height, cx / width, cy / height)
+    cam_to_world = (
+        np.vstack([np.array(entry["transform_matrix"], float)[:3], [0, 0, 0, 1]]) @ OPENGL
+    )
+    fisheye = bool(entry.get("is_fisheye")) or entry.get("camera_model") == "OPENCV_FISHEYE"
+    names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3"
+    distortion = tuple(float(entry.get(name, 0)) for name in names.split())
+    return Frame(
+        number, partial(read_image, file), cam_to_world, K, distortion, fisheye, width / height
+    )
+
+
+def write_transforms(path: Path, frames: dict[str, Frame], size: tuple[int, int]) -> None:
+    """frames: by their images' paths. They share one camera."""
+    (height, width), K = size, next(iter(frames.values())).K
+    content: dict[str, Any] = {
+        "w": width,
+        "h": height,
+        "fl_x": K[0, 0] * width,
+        "fl_y": K[1, 1] * height,
+    }
+    content["frames"] = [
+        {"file_path": name, "transform_matrix": (frame.cam_to_world @ OPENGL).tolist()}
+        for name, frame in frames.items()
+    ]
+    with atomic_write(path) as file:
+        file.write(json.dumps(content).encode() + b"\n")
+
+
+def open_realestate(path: Path) -> Scene:
+    """A video's address, then a row for each frame. Its image is named by the row's timestamp."""
+    images, frames, rows = files_by_stem(path.with_suffix(""), IMAGE_SUFFIXES), [], 0
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        stamp, *values = line.replace(",", " ").split() or [""]
+        if not values and not stamp.isdecimal():
+            continue
+        try:
+            camera = camera_of(np.array(values, float).reshape(18))
+        except ValueError:
+            raise UserError(f"{path}, line {number}: expected a timestamp and 18 numbers") from None
+        if stamp in images:
+            frames.append(Frame(rows, partial(read_image, Path(images[stamp])), *camera))
+        rows += 1
+    return checked(os.fspath(path), frames, rows)
