@@ -58,10 +58,7 @@ def main(cfg: Config, run: common.Run) -> None:
     run.plan(len(mixture))
 
     model = Splatter(variant, cfg.checkpoint_activations).to(run.device)
-    vit = [p for name, p in model.named_parameters() if ".pretrained." in name]
-    others = [p for name, p in model.named_parameters() if ".pretrained." not in name]
-    groups = [{"name": "network", "params": others}]
-    groups += [{"name": "ViT", "params": vit, "lr_scale": cfg.vit_lr_scale}] if vit else []
+    groups = model.parameter_groups(cfg.vit_lr_scale)
     optimizer = torch.optim.AdamW(groups, cfg.base_lr, weight_decay=cfg.weight_decay, fused=True)
     scaler = torch.amp.GradScaler(run.device.type, enabled=run.dtype == torch.float16)
 

@@ -95,9 +95,9 @@ def _weights(rows: Tensor, monomials: Tensor) -> tuple[Tensor, Tensor]:
     along_x, along_y = a * x + b * y, b * x + c * y
     factors = [strength - (x * along_x + y * along_y) / 2, along_x, along_y, a / -2, -b, c / -2]
     alpha = (monomials @ torch.stack(factors, dim=1)).clamp_(-20, 0).exp_().clamp_(max=OPAQUE)
-    clear = 1 - F.threshold_(alpha, FAINTEST, 0)
+    clear = 1 - torch.threshold_(alpha, FAINTEST, 0)
     odds = alpha.div_(clear)
-    return F.threshold_(clear.cumprod_(2), HIDDEN, 0).mul_(odds), odds
+    return torch.threshold_(clear.cumprod_(2), HIDDEN, 0).mul_(odds), odds
 
 
 class _Blend(torch.autograd.Function):

@@ -79,7 +79,9 @@ def open_scene(path: str, key: str) -> Scene:
     where = f"{Path(path)}, scene {key}"
     if (scene := chunk_scenes(path).get(key)) is None:
         raise UserError(f"{where}: index.json lists it, but the chunk does not hold it")
-    cameras, images = _values(path, scene.get("cameras", None)), scene.get("images", ())
+    if missing := {"cameras", "images"} - scene.keys():
+        raise UserError(f"{where} has no '{min(missing)}'")
+    cameras, images = _values(path, scene["cameras"]), scene["images"]
     if cameras.shape != (len(images), 18):
         raise UserError(f"{where} has {len(images)} images, but cameras of shape {cameras.shape}")
     frames = [

@@ -59,11 +59,11 @@ def image_losses(
     errors = gap.abs() if cfg.pixel == "l1" else gap.square()
     if cfg.trim:
         kept = gap.detach().square() < cfg.trim
-        terms = {cfg.pixel: (errors * kept).sum() / kept.sum().clamp(min=1)}
+        error = (errors * kept).sum() / kept.sum().clamp(min=1)
     else:
-        terms = {cfg.pixel: errors.mean()}
-    loss = terms[cfg.pixel]
-    if not (cfg.lpips and lpips):
-        return {"loss": loss, **terms}
-    distance = lpips(colour.flatten(0, 1), target.flatten(0, 1)).mean()
-    return {"loss": torch.add(loss, distance, alpha=cfg.lpips), **terms, "lpips": distance}
+        error = errors.mean()
+    terms = {"loss": error, cfg.pixel: error}
+    if cfg.lpips and lpips:
+        terms["lpips"] = lpips(colour.flatten(0, 1), target.flatten(0, 1)).mean()
+        terms["loss"] = error + cfg.lpips * terms["lpips"]
+    return terms

@@ -1,5 +1,7 @@
 """MVSplat and DepthSplat: from posed images to one 3D Gaussian for each pixel."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -31,6 +33,13 @@ class Splatter(nn.Module):
             self.adapter = Adapter(depthsplat_encoder.DEGREE, unit_rays=False)
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
+
+    def parameter_groups(self, vit_lr_scale: float) -> list[dict[str, Any]]:
+        """For the optimiser. DepthSplat's ViT, which starts trained, has a group of its own."""
+        vit = [p for name, p in self.named_parameters() if ".pretrained." in name]
+        others = [p for name, p in self.named_parameters() if ".pretrained." not in name]
+        groups: list[dict[str, Any]] = [{"name": "network", "params": others}]
+        return groups + [{"name": "ViT", "params": vit, "lr_scale": vit_lr_scale}] * bool(vit)
 
     def forward(
         self, images: Tensor, cam_to_world: Tensor, K_normalized: Tensor, near: Tensor, far: Tensor

@@ -1,5 +1,6 @@
 """Gaussians as ellipses on each target's image, by the rules of the authors' renderer."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -75,8 +76,9 @@ def _boxes(
     """Round the pixels where alpha can count, within the blocks that the radius touches."""
     mean = (variances[0] + variances[1]) / 2
     radius = (3 * (mean + (mean * mean - determinant).clamp(min=0.1).sqrt()).sqrt()).ceil()
-    room = 2 * (strength - torch.log(torch.full_like(strength[:1, :1, :1], FAINTEST)))
-    shown, limits = shown & (room > 0), []
+    room = 2 * (strength - math.log(FAINTEST))
+    shown = shown & (room > 0)
+    limits: list[Tensor] = []
     for centre, variance, side in zip(centres, variances, size[::-1], strict=True):
         reach = (room.clamp(min=0) * variance).sqrt() + 1e-3
         first = (centre - reach).ceil().maximum(((centre - radius) / BLOCK).trunc() * BLOCK)
