@@ -11,6 +11,7 @@ from common.files import read_text
 
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _FILE = re.compile(r".\.[A-Za-z]\w{1,4}$")
+_SYNONYMS = dict.fromkeys(("", "rgb", "color", "colour"), "image") | {"focal": "intrinsics"}
 _NUMBER_OR_NONE = re.compile(r"[\d.]+|None")  # in the authors' depth lists
 
 
@@ -23,29 +24,29 @@ def read_list(path: Path, columns: Sequence[str], required: int) -> Iterator[lis
 def read_rows(path: Path, columns: Sequence[str], required: int) -> Iterator[tuple[str, list[str]]]:
     """Each row's place, for messages, and its fields in the order of `columns`.
 
-    The first `required` must be there. A header row that names the columns sets their order.
+    The first `required` must be there. A header that names the columns picks and orders them.
     """
-    order = None
+    order: list[int] = []
+    named, begun = 0, False
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip(' \t,;"') or line.lstrip().startswith("#"):
             continue
-        where = f"{path}, line {number}"
-        fields = _split(line.strip())
-        if order is None and not any(_FILE.search(field) for field in fields):
-            order = _header_order(fields, columns)
+        where, fields = f"{path}, line {number}", _split(line.strip(), named)
+        if not (begun := begun or any(map(_FILE.search, fields))):  # a title or a header
+            if len(places := _header_order(fields, columns)) >= required:
+                order, named = places, len(fields)
             continue
+        if len(fields) == named:
+            fields = [fields[index] for index in order]
         if not required <= len(fields) <= len(columns):
             raise UserError(
                 f"{where}: expected the files {', '.join(columns[:required])}, found "
                 f"{len(fields)} field(s); put quotes round a path with spaces"
             )
-        order = order or []
-        if len(order) == len(fields):
-            fields = [fields[index] for index in order]
         yield where, fields
 
 
-def _split(line: str) -> list[str]:
+def _split(line: str, named: int) -> list[str]:
     """By the separator that leaves most file names, and nothing else: paths may hold the others."""
     by_spaces = [quoted or bare for quoted, bare in _WORD.findall(line)]
     attempts = []
@@ -59,6 +60,7 @@ def _split(line: str) -> list[str]:
             attempts.append(fields)
     attempts.append(by_spaces)
     plausible = [row for row in attempts if _FILE.search(row[0]) and all(map(_is_field, row))]
+    plausible += [row for row in attempts[:1] if len(row) == named]  # as many as the header has
     return max(plausible, key=len, default=attempts[0])
 
 
@@ -67,12 +69,16 @@ def _is_field(text: str) -> bool:
 
 
 def _header_order(names: list[str], columns: Sequence[str]) -> list[int]:
-    """Where each column stands; nothing for a header in other words, which keeps the order."""
+    """Where the columns stand, up to the first that the header does not name."""
     keys = [re.sub(r"[\s_-]*(image|img|path|file)s?[\s_-]*", "", name.lower()) for name in names]
-    keys = ["image" if key in ("", "rgb", "color", "colour") else key for key in keys]
-    wanted = columns[: len(keys)]
-    places = [next((i for i, key in enumerate(keys) if c.startswith(key)), -1) for c in wanted]
-    return places if sorted(places) == list(range(len(keys))) else []
+    keys = [_SYNONYMS.get(key, key) for key in keys]
+    places: list[int] = []
+    for column in columns:
+        fitting = [i for i, key in enumerate(keys) if column.startswith(key) and i not in places]
+        if not fitting:
+            break
+        places.append(fitting[0])
+    return places
 
 
 def locate(field: str, folder: Path, where: str) -> str:

@@ -121,9 +121,17 @@ def test_the_authors_split_file_with_two_roots(tmp_path):
     assert (frame.dataset, frame.read().depth[0, 0]) == ("kitti", 2.5)
 
 
-def test_a_header_may_put_the_depth_first(tmp_path):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Depth;Image path\na.npy;a.png\n",
+        "sep=,\nMy frames\n,\ndepth,note,rgb\na.npy,checked,a.png\n",
+        "depth image\n(metres) (sRGB)\na.npy a.png\n",
+    ],
+)
+def test_a_header_picks_and_orders_the_columns(tmp_path, text):
     image, label = save(tmp_path / "a.png", IMAGE), save(tmp_path / "a.npy", METRES)
-    (frame,) = find_frames(save(tmp_path / "list.csv", "Depth;Image path\na.npy;a.png\n"))
+    (frame,) = find_frames(save(tmp_path / "list.csv", text))
     assert (frame.image, frame.label) == (str(image), str(label))
 
 
