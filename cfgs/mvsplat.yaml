@@ -1,16 +1,17 @@
-# The quick start: the real MVSplat on small built-in scenes. It needs no dataset, download or GPU,
-# and takes a few minutes on two cores. Its weights are a toy.
+# The quick start: the real DepthSplat, at its smallest, on small built-in scenes. It needs no
+# dataset, download or GPU, and takes a few minutes on two cores. Its weights are a toy.
 # For real work: mvsplat/finetune.yaml (your own scenes) and the recipes beside it.
 log_dir: runs/mvsplat
 training_data_path: builtin
+network: depthsplat_small # its colours start as the images', so it learns far sooner than mvsplat
 image_height: 32
 image_width: 32
-views: {targets: 2, gap_start: [6, 8], gap_end: [8, 8]}
+views: {gap_start: [8, 8], gap_end: [8, 8]}
 loss: {lpips: 0} # it needs downloaded weights
 score_lpips: false
 
 n_total_epoch: 1
-minibatch_per_epoch: 250
+minibatch_per_epoch: 280
 batch_size: 1
 base_lr: 5.0e-4
 schedule: {pct_start: 0.1}

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 import common
-from methods.mvsplat.camera_files import write_transforms
+from methods.mvsplat.camera_files import write_scene
 from methods.mvsplat.check import check
 from methods.mvsplat.data import SceneSet, finder
 from methods.mvsplat.finding import builtin_scenes
@@ -19,7 +19,6 @@ from methods.tools.commands import (
     with_data,
 )
 from methods.tools.scores import table, write_report
-from methods.vision.images import write_png
 
 QUICK_START_SIZE = {"image_height": 32, "image_width": 32}
 
@@ -64,10 +63,7 @@ def run_sample_data(arguments: Namespace) -> None:
     scenes = builtin_scenes("sample", size)
     folders = new_folders(arguments.folder, *(scene.name for scene in scenes))
     for scene, folder in zip(scenes, folders, strict=True):
-        frames = {f"images/{frame.number}.png": frame for frame in scene.open().frames}
-        for name, frame in frames.items():
-            write_png(folder / name, frame.read())
-        write_transforms(folder / "transforms.json", frames, size)
+        write_scene(folder, scene.open())
     print(f"Wrote {len(scenes)} scenes to {arguments.folder}")
 
 

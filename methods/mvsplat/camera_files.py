@@ -15,7 +15,7 @@ from methods.mvsplat.chunks import camera_of
 from methods.mvsplat.scene import Frame, Scene, checked
 from methods.vision.cameras import camera_matrix
 from methods.vision.finding import files_by_stem, in_natural_order
-from methods.vision.images import IMAGE_SUFFIXES, read_image
+from methods.vision.images import IMAGE_SUFFIXES, read_image, write_png
 
 OPENGL = np.diag([1.0, -1, -1, 1])  # its y points up and its z back
 
@@ -30,13 +30,15 @@ def open_transforms(path: Path) -> Scene:
             for number, (file, entry) in enumerate(zip(files, listed, strict=True))
             if file
         ]
+        given = "near" in content and "far" in content and content["near"] > 0
+        bounds = (float(content["near"]), float(content["far"])) if given else None
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except KeyError as error:
         raise UserError(f"{path} has no {error}") from None
     except (TypeError, ValueError, AttributeError, ZeroDivisionError):
         raise UserError(f"{path} does not hold a list of 'frames' with 4x4 matrices") from None
-    return checked(str(path), frames, len(listed))
+    return checked(str(path), frames, len(listed))._replace(bounds=bounds)
 
 
 def _image_file(folder: Path, name: str) -> Path | None:
@@ -63,21 +65,25 @@ def _frame(number: int, file: Path, entry: dict[str, Any]) -> Frame:
     )
 
 
-def write_transforms(path: Path, frames: dict[str, Frame], size: tuple[int, int]) -> None:
-    """frames: by their images' paths. They share one camera."""
-    (height, width), K = size, next(iter(frames.values())).K
-    content: dict[str, Any] = {
+def write_scene(folder: Path, scene: Scene) -> None:
+    """As images/ and transforms.json. Its frames share one camera."""
+    listed = []
+    for frame in scene.frames:
+        image, name = frame.read(), f"images/{frame.number}.png"
+        write_png(folder / name, image)
+        listed.append(
+            {"file_path": name, "transform_matrix": (frame.cam_to_world @ OPENGL).tolist()}
+        )
+    height, width = image.shape[:2]
+    content = {
         "w": width,
         "h": height,
-        "fl_x": K[0, 0] * width,
-        "fl_y": K[1, 1] * height,
+        "fl_x": frame.K[0, 0] * width,
+        "fl_y": frame.K[1, 1] * height,
     }
-    content["frames"] = [
-        {"file_path": name, "transform_matrix": (frame.cam_to_world @ OPENGL).tolist()}
-        for name, frame in frames.items()
-    ]
-    with atomic_write(path) as file:
-        file.write(json.dumps(content).encode() + b"\n")
+    content |= dict(zip(("near", "far"), scene.bounds or (), strict=False))
+    with atomic_write(folder / "transforms.json") as file:
+        file.write(json.dumps(content | {"frames": listed}).encode() + b"\n")
 
 
 def open_realestate(path: Path) -> Scene:

@@ -91,10 +91,9 @@ class SceneSet:
         """A scene of any scale is brought to that which the weights know."""
         near, far = self.source.near or self.cfg.near, self.source.far or self.cfg.far
         usual = found = self.variant.usual_bounds
-        any_scale = self.scenes[index].any_scale
-        if any_scale and not (near and far):
+        if any_scale := self.scenes[index].any_scale:
             if not near and index not in self._estimates:
-                self._estimates[index] = depth_bounds(scene)
+                self._estimates[index] = scene.bounds or depth_bounds(scene)
             found = (near, 100 * near) if near else self._estimates[index]
         near, far = near or found[0], far or found[1]
         if near >= far:

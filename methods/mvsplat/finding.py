@@ -14,7 +14,7 @@ from methods.mvsplat.scene import Frame, Scene, StoredScene
 from methods.vision.finding import subfolder, walk
 from methods.vision.scenes import SCENE_COUNTS, Split, builtin_scene
 
-BUILTIN_FRAMES = 9
+BUILTIN_FRAMES, BUILTIN_BOUNDS = 9, (1.8, 100.0)
 
 
 def find_scenes(path: Path) -> list[StoredScene]:
@@ -103,4 +103,5 @@ def _open_builtin(split: Split, number: int, size: tuple[int, int]) -> Scene:
         return world.view(*size, pose).image
 
     poses = enumerate(world.path(BUILTIN_FRAMES))
-    return Scene(f"built-in scene {number}", [Frame(n, partial(image, p), p, K) for n, p in poses])
+    frames = [Frame(n, partial(image, pose), pose, K) for n, pose in poses]
+    return Scene(f"built-in scene {number}", frames, bounds=BUILTIN_BOUNDS)

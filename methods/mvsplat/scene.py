@@ -22,6 +22,7 @@ class Scene(NamedTuple):
     where: str  # for messages
     frames: Sequence[Frame]
     missing: int = 0  # cameras that have no image
+    bounds: tuple[float, float] | None = None  # near and far, where its file gives them
 
 
 class StoredScene(NamedTuple):
@@ -38,8 +39,8 @@ class StoredScene(NamedTuple):
 
     @property
     def any_scale(self) -> bool:
-        """Whether the poses' unit is whatever structure from motion happened to give."""
-        return self.layout in ("COLMAP", "transforms.json")
+        """Whether the poses' unit may be another than RealEstate10K's."""
+        return self.layout not in ("RealEstate10K", "chunks")
 
 
 def checked(where: str, frames: list[Frame], listed: int) -> Scene:
