@@ -42,9 +42,10 @@ def test_two_ranks_of_one_image_give_the_outputs_and_statistics_of_one_of_two(da
     call("train_birefnet", *few_steps("birefnet", tmp_path / "one", *words, "batch_size=2"))
     two = few_steps("birefnet", tmp_path / "two", *words, "checkpoint_activations=true")
     launch("train_birefnet.py", *two, processes=2)
-    for name in ("loss_batch", "bce", "iou", "ssim", "gradient", "grad_norm"):
+    # Gradients through statistics of two values are mostly rounding; the toy script tests those.
+    for name in ("loss_batch", "bce", "iou", "ssim", "gradient"):
         found, expected = (series(tmp_path / run, f"train/{name}") for run in ("two", "one"))
-        assert found == pytest.approx(expected, rel=1e-2 if name == "grad_norm" else 1e-4)
+        assert found == pytest.approx(expected, rel=1e-4)
     found, expected = (
         {
             k: v

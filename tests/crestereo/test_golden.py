@@ -104,7 +104,7 @@ def test_the_loss_with_fractional_weights():
 
 
 def test_metrics_per_image_and_pooled():
-    g, tally = golden("metrics"), Tally("golden")
+    g, tally = golden("metrics"), Tally("golden", 0)
     for prediction, label, valid in zip(g["prediction"], g["disparity"], g["valid"], strict=True):
         tally.scored.append(
             disparity_errors(prediction.numpy(), label.numpy(), valid.bool().numpy())
