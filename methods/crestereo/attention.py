@@ -1,7 +1,6 @@
 """Linear attention within and between the views, at 1/16 scale."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 WIDTH = 256
@@ -35,7 +34,8 @@ class AttentionLayer(nn.Module):
             for projected in (self.q_proj(tokens), self.k_proj(source), self.v_proj(source))
         )
         with torch.autocast(tokens.device.type, enabled=False):  # sums over N overflow float16
-            query, key = F.elu(query) + 1, F.elu(key) + 1
+            # elu(x) + 1, written out: torch.compile mistakes the strides of elu's gradient.
+            query, key = (x.clamp(max=0).exp() + x.relu() for x in (query, key))
             message = query @ (key.mT @ value) / (query @ key.sum(2).unsqueeze(-1) + 1e-6)
         message = self.norm1(self.merge(message.transpose(1, 2).flatten(2)).float())
         return tokens + self.norm2(self.mlp(torch.cat([tokens, message], dim=2)).float())

@@ -16,7 +16,7 @@ class Method(NamedTuple):
 
 
 MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
-NO_LPIPS = ("loss.lpips=0", "score_lpips=false")
+NO_FILES = ("loss.lpips=0", "score_lpips=false", "start={monodepth: null, mvdepth: null}")
 KNOWN = {
     "crestereo": Method("epe", ("left", "right"), "disparity/*", ".disparity.npy"),
     "zoedepth": Method("abs_rel", ("image",), "depth/*", ".depth.npy", ("core=beit_tiny",)),
@@ -36,7 +36,7 @@ KNOWN = {
         ("",),
         "*/transforms.json",
         ".ply",
-        tiny=("network=mvsplat", "image_height=16", "image_width=16", "crop_from=null", *NO_LPIPS),
+        tiny=("network=mvsplat", "image_height=16", "image_width=16", "crop_from=null", *NO_FILES),
         waits=("mvsplat/blend.py", math.inf),
         predicting=("video_frames=0",),
     ),
