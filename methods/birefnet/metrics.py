@@ -120,8 +120,10 @@ def _weighted_f(shares: np.ndarray, truth: np.ndarray) -> float:
         _spread_outwards(error, truth), (7, 7), 5, borderType=cv2.BORDER_CONSTANT
     )
     distance = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[~truth]
+    # Its last bit varies from call to call; the squares are whole numbers.
+    distance = np.sqrt(np.rint(distance.astype(float) ** 2))
     missed = np.minimum(error[truth], blurred[truth]).sum()
-    false = (error[~truth] * (2 - np.exp2(distance.astype(float) / -5))).sum()
+    false = (error[~truth] * (2 - np.exp2(distance / -5))).sum()
     found = truth.sum() - missed
     recall, precision = found / truth.sum(), found / (found + false + EPS)
     return float(2 * recall * precision / (recall + precision + EPS))
