@@ -57,6 +57,7 @@ def test_evaluate_equals_validation(method, data, run, tmp_path, capsys):
     assert list((tmp_path / "pictures").glob("*.png"))
 
 
+@pytest.mark.slow
 def test_evaluate_under_torchrun_scores_each_sample_once(method, data, run, tmp_path):
     weights = run / "models" / "latest.pth"
     launch("-m", f"methods.{method}", "evaluate", weights, data, "--out", tmp_path, processes=3)

@@ -15,6 +15,10 @@ from tests.support.probe import POISONED_PASS, WATCHED_STEPS
 from tests.support.waits import device_waits
 
 PROBE = ("-m", "tests.support.probe")
+# These runs take minutes per script, so the default suite makes them with CREStereo alone.
+SCRIPTS = [
+    pytest.param(name, marks=() if name == "crestereo" else pytest.mark.slow) for name in METHODS
+]
 
 
 def gentle(method):
@@ -22,7 +26,7 @@ def gentle(method):
     return "base_lr=1e-6", "minibatch_per_epoch=2", *KNOWN[method].splittable
 
 
-@pytest.fixture(scope="module", params=METHODS)
+@pytest.fixture(scope="module", params=SCRIPTS)
 def method(request):
     return request.param
 
@@ -149,12 +153,14 @@ def test_under_torchrun_an_error_is_the_last_thing_on_screen(method, big_batch):
         ("loadmodel=3", "epoch-3.pth does not exist"),
     ],
 )
+@pytest.mark.parametrize("method", METHODS)
 def test_bad_input_leaves_no_run_folder(method, tmp_path, word, message):
     words = few_steps(method, tmp_path / "run", word)
     assert re.search(message, refusal(f"train_{method}", *words))
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("method", METHODS)
 def test_help_explains_every_key(method, capsys):
     with pytest.raises(SystemExit) as stop:
         call(f"train_{method}", "--help")
