@@ -1,4 +1,4 @@
-# From scratch on two CPU cores: built-in scenes and three real ones. docs/mvsplat.md has the result.
+# From scratch on two CPU cores: built-in scenes and three real ones.
 base: ../mvsplat.yaml
 log_dir: runs/mvsplat-few-scenes
 training_data_path:
