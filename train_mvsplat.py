@@ -43,7 +43,7 @@ class Config(SplatSettings, common.RunConfig):
     )
 
     start: Starts = field(default_factory=Starts)
-    vit_lr_scale: common.Amount = 0.01  # the rate of DepthSplat's ViT, as a share of base_lr
+    vit_lr_scale: common.Amount = 0.01  # DepthSplat's ViT's share of base_lr; 0 freezes it
     weight_decay: common.Amount = 0.0  # AdamW's, on every parameter
     max_grad_norm: common.Positive | None = 0.5  # null: no clipping
     quick_scenes: common.Count | None = None  # validate on so many of each set; null: on all

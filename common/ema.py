@@ -10,14 +10,17 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class EMA(Generic[M]):
-    """Hand `self.model` to `Checkpoints` as `ema`. A decay of 0 follows the weights exactly."""
+    """Hand `self.model` to `Checkpoints` as `ema`. A decay of 0 keeps no copy."""
 
     def __init__(self, model: M, decay: float) -> None:
-        self.source, self.model, self.decay = model, copy.deepcopy(model), decay
+        self.source, self.decay = model, decay
+        self.model = copy.deepcopy(model) if decay else model
 
     @torch.no_grad()
     def update(self, grad_norm: Tensor) -> None:
         """After the optimiser's step. A skipped step changes nothing, and the host never waits."""
+        if not self.decay:
+            return
         share = grad_norm.isfinite() * (1 - self.decay)
         for mean, now in zip(self.model.parameters(), self.source.parameters(), strict=True):
             mean.lerp_(now, share)

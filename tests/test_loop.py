@@ -7,12 +7,12 @@ import signal
 import pytest
 import torch
 
+from bench.waits import device_waits
 from tests.support.folders import assert_same_run, checkpoint, fingerprint, models, series
 from tests.support.launch import Job, call, launch, refusal
 from tests.support.methods import KNOWN, few_steps
 from tests.support.paths import METHODS
 from tests.support.probe import POISONED_PASS, WATCHED_STEPS
-from tests.support.waits import device_waits
 
 PROBE = ("-m", "tests.support.probe")
 # These runs take minutes per script, so the default suite makes them with CREStereo alone.

@@ -111,14 +111,14 @@ def _fill_network_keys(cfg: PointSettings, stored: dict[str, Any]) -> Variant:
     return variant
 
 
-def choose_variant(cfg: PointSettings, run: Run) -> Variant:
+def choose_variant(cfg: PointSettings, run: Run | None = None) -> Variant:
     """Fill the null network keys of `cfg`, so that they are saved with the run."""
 
     def stored() -> dict[str, Any]:
-        name = starting_weights(run)
+        name = run and starting_weights(run)
         return _stored_keys(read_weights(name)) if name else {}
 
-    return _fill_network_keys(cfg, run.processes.on_main(stored))
+    return _fill_network_keys(cfg, run.processes.on_main(stored) if run else {})
 
 
 def load_weights(model: MoGe, name: str | Path, strict: bool = True) -> None:

@@ -35,8 +35,13 @@ class Splatter(nn.Module):
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
 
     def parameter_groups(self, vit_lr_scale: float) -> list[dict[str, Any]]:
-        """For the optimiser. DepthSplat's ViT, which starts trained, has a group of its own."""
+        """For the optimiser. DepthSplat's ViT, which starts trained, has a group of its own.
+
+        A scale of 0 freezes it.
+        """
         vit = [p for name, p in self.named_parameters() if ".pretrained." in name]
+        for parameter in vit if vit_lr_scale == 0 else ():
+            parameter.requires_grad_(False)
         others = [p for name, p in self.named_parameters() if ".pretrained." not in name]
         groups: list[dict[str, Any]] = [{"name": "network", "params": others}]
         return groups + [{"name": "ViT", "params": vit, "lr_scale": vit_lr_scale}] * bool(vit)

@@ -13,8 +13,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import common
+from bench.waits import device_waits
 from tests.support.launch import call
-from tests.support.waits import device_waits
 
 POISONED_PASS = 2
 WATCHED_STEPS = (3, 4)  # after DDP, the optimiser and cuDNN have settled

@@ -1,0 +1,1 @@
+"""Our training steps beside the authors'. See docs/performance.md."""

@@ -1,0 +1,129 @@
+"""python -m bench METHOD [--variant V] [--reference DIR] [--json FILE] [key=value ...]"""
+
+import argparse
+import importlib
+import json
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+import common
+from bench.compare import ROWS, compare_loaders, compare_steps, ratios
+from bench.probes import Figures, peak_gflops
+from bench.workers import Job
+from common.files import atomic_write
+
+METHODS = sorted(path.stem for path in Path(__file__).parent.glob("methods/[a-z]*.py"))
+# One pass a step, and neither a log line nor a save among the measured ones.
+PLAIN_STEPS = (
+    "total_batch_size=null minibatch_per_epoch=100000 log_every=100000 save_every_minutes=null "
+    "num_workers=0 pretrained=null training_data_path=builtin validation_data_path=null "
+    "mixed_precision=false checkpoint_activations=false"
+)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description="See docs/performance.md.")
+    parser.add_argument("method", choices=METHODS)
+    parser.add_argument("keys", nargs="*", help="key=value, to change the workload's sizes")
+    parser.add_argument("--variant", help="MoGe: v1 or v2")
+    parser.add_argument("--reference", type=Path, help="a checkout of the authors' code")
+    parser.add_argument("--json", type=Path, help="where to write the figures")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parts = [*ROWS, "loader"]
+    parser.add_argument(
+        "--rows", nargs="+", choices=parts, help="default: all on CUDA; else float32 and loader"
+    )
+    arguments = parser.parse_intermixed_args()
+    if min(arguments.rounds, arguments.threads) < 1:
+        parser.error("--rounds and --threads must be 1 or more")
+    if sys.platform != "linux":
+        parser.error("the benchmark reads a process's memory from Linux's /proc")
+    return arguments
+
+
+def plan(arguments: argparse.Namespace, folder: Path) -> Job:
+    module = importlib.import_module(f"bench.methods.{arguments.method}")
+    variant = arguments.variant or module.VARIANTS[0]
+    if variant not in module.VARIANTS:
+        raise common.UserError(f"--variant must be {' or '.join(module.VARIANTS)}, not {variant}")
+    reference = arguments.reference and arguments.reference.expanduser().resolve()
+    if reference and not (reference / module.LANDMARK).is_file():
+        raise common.UserError(
+            f"{reference} has no {module.LANDMARK}; give a checkout of {module.REFERENCE}"
+        )
+    device = common.join_processes(arguments.device).device
+    recipe, *sizes = module.workload(variant, device.type == "cuda")
+    words = [recipe, *PLAIN_STEPS.split(), f"device={device.type}", *sizes, *arguments.keys]
+    return Job(arguments.method, variant, words, folder, reference, device, arguments.threads)
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
+    return f"{name.strip(': ' + chr(9)) or platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def show_steps(row: str, figures: Figures) -> None:
+    for name, side in figures.items():
+        line = "{median:.3f} s ({least:.3f} to {most:.3f})".format(**side["seconds"])
+        line += ", {peak_mib:.0f} MiB, first loss {loss:.7g}".format(**side)
+        if "operators" in side:
+            line += ", {operators} operators, {waits} waits, {dense_share:.0%} dense".format(**side)
+            line += f" at {side['gflop'] / side['dense_seconds']:.0f} GFLOP/s"
+        print(f"{row:8}{name:13}{line}")
+    known = [f"{name} {value:.2f}" for name, value in ratios(figures).items() if value]
+    print(f"{row:8}{', '.join(known)}\n" if known else "", flush=True)
+
+
+def measure(job: Job, rows: list[str], rounds: int) -> Figures:
+    torch.set_num_threads(job.threads)
+    report: Figures = {
+        "method": job.method,
+        "variant": job.variant,
+        "settings": job.words,
+        "device": job.device.type,
+        "hardware": hardware(job.device),
+        "threads": job.threads,
+        "torch": str(torch.__version__),
+        "peak_gflops": peak_gflops(job.device),
+        "rows": {},
+    }
+    header = "{method} {variant} on {hardware}; {threads} thread(s)".format(**report)
+    peaks = "{matmul:.0f} GFLOP/s in products, {convolution:.0f} in convolutions"
+    print(f"{header}; {peaks.format(**report['peak_gflops'])}", flush=True)
+    for row in (row for row in ROWS if row in rows):
+        figures = compare_steps(job, row, rounds)
+        show_steps(row, figures)
+        report = ratios(figures) | report  # the first row's are the headline
+        report["rows"][row] = figures | ratios(figures)
+    if "loader" in rows:
+        report["loader_samples_per_second"] = rates = compare_loaders(job, rounds)
+        for name, rate in rates.items():
+            print(
+                f"loader  {name:13}"
+                + "{median:.1f} samples/s ({least:.1f} to {most:.1f})".format(**rate)
+            )
+    return report
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        job = plan(arguments, Path(folder))
+        usual = [*ROWS, "loader"] if job.device.type == "cuda" else ["float32", "loader"]
+        report = measure(job, arguments.rows or usual, arguments.rounds)
+    if arguments.json:
+        with atomic_write(arguments.json.expanduser()) as file:
+            file.write(json.dumps(report, indent=1).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    with common.clean_errors():
+        main()

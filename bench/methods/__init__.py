@@ -1,0 +1,25 @@
+"""Each method's workload, its data files, and how to drive the authors' code.
+
+A module has REFERENCE, LANDMARK (a file of that checkout), VARIANTS, `workload`, `write_data`, and
+a class `Authors`, which imports their code and has `build`, `step` and `samples`.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from methods.vision.scenes import Scene, builtin_scene
+
+FILES = 2  # scenes to render; both loaders decode a file anew each time
+
+
+def scenes() -> Iterator[tuple[int, Scene]]:
+    return ((number, builtin_scene("sample", number)) for number in range(FILES))
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    """RGB, or a label's integers. The suffix picks the format."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels)

@@ -1,0 +1,81 @@
+"""BiRefNet lite, with the loss for DIS5K."""
+
+import itertools
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.methods import scenes, write_image
+from bench.workers import Job
+from methods.backbones.dpt import resize
+from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD
+
+REFERENCE, LANDMARK = "github.com/ZhengPeng7/BiRefNet at 25cb930", "models/birefnet.py"
+VARIANTS = ("lite",)
+
+
+def workload(variant: str, on_gpu: bool) -> list[str]:
+    side = 1024 if on_gpu else 256
+    sizes = [f"image_height={side}", f"image_width={side}"]
+    return ["birefnet/dis5k.yaml", "backbone=swin_tiny", "loss.iou_batch=2", *sizes]
+
+
+def write_data(folder: Path, variant: str) -> list[str]:
+    """2400×1600, as many of DIS5K's photographs are."""
+    for number, scene in scenes():
+        view = scene.view(1600, 2400)
+        write_image(folder / "DIS5K/own/im" / f"{number}.jpg", view.image)
+        write_image(folder / "DIS5K/own/gt" / f"{number}.png", view.mask * np.uint8(255))
+    return [f"training_data_path={folder / 'DIS5K/own'}", "image_height=1024", "image_width=1024"]
+
+
+class Authors:
+    def __init__(self, job: Job, cfg: Any) -> None:
+        job.use_reference()
+        self.cfg, self.device = cfg, job.device
+        kind = import_module("config").Config
+        defaults = kind.__init__
+
+        def lite(config: Any) -> None:
+            """They choose the backbone by editing config.py."""
+            defaults(config)
+            config.bb, config.batch_size = "swin_v1_t", cfg.batch_size
+            config.lateral_channels_in_collection = [1536, 768, 384, 192]
+            config.cxt = [192, 384, 768]
+
+        kind.__init__ = lite
+        self.network = import_module("models.birefnet").BiRefNet
+        self.pixel_loss = import_module("loss").PixLoss()
+
+    def build(self, batch: dict[str, Tensor]) -> nn.Module:
+        image, self.mask = batch["image"] / 255, batch["mask"] / 255
+        mean, std = (image.new_tensor(x).view(3, 1, 1) for x in (IMAGENET_MEAN, IMAGENET_STD))
+        self.image, self.model = (image - mean) / std, self.network(False).to(self.device)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), self.cfg.base_lr)
+        torch.set_float32_matmul_precision("high" if self.device.type == "cuda" else "highest")
+        return self.model
+
+    def step(self, autocast: torch.autocast, checking: bool) -> Tensor:
+        self.optimizer.zero_grad()
+        with autocast:
+            (gradients, masks), _ = self.model(self.image)
+        loss = self.pixel_loss([x.float() for x in masks], self.mask, pix_loss_lambda=1)[0]
+        loss.item()  # their loop reads this and the total at every step
+        for found, wanted in zip(*gradients, strict=True):
+            pair = resize(found.float(), wanted.shape[2:]).sigmoid(), wanted.float().sigmoid()
+            loss = loss + nn.functional.binary_cross_entropy(*pair)
+        loss.item()
+        loss.backward()
+        self.optimizer.step()
+        return loss
+
+    def samples(self, folder: Path) -> Iterator[Any]:
+        data = import_module("dataset")
+        data.config.data_root_dir = str(folder)
+        pairs = data.MyData("own", (self.cfg.image_width, self.cfg.image_height))
+        return map(pairs.__getitem__, itertools.cycle(range(len(pairs))))
