@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GPUS = $(shell $(BIN)/python -c "import torch; print(torch.cuda.device_count())")
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 .PHONY: setup demo test test-all lint
 
@@ -16,10 +17,10 @@ demo: setup
 	$(BIN)/torchrun --nproc_per_node=$(patsubst 0,2,$(GPUS)) train_crestereo.py log_dir=runs/demo
 
 test: setup
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: setup
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

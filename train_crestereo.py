@@ -58,7 +58,7 @@ def main(cfg: Config, run: common.Run) -> None:
 
     net = common.distribute(model, run)  # freeze, SyncBatchNorm, DDP, compile; `model` stays bare
     guard = common.StepGuard(model, optimizer)
-    batches = log.timed(common.train_batches(mixture, run))
+    batches = common.train_batches(mixture, run)
     log.open(done, mixture, optimizer)  # nothing on disk has changed before this line
 
     def validate(step: int) -> None:

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import json
 import platform
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -66,8 +67,8 @@ def plan(arguments: argparse.Namespace, folder: Path) -> Job:
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
-    return f"{name.strip(': ' + chr(9)) or platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{found[1] if found else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
 
 
 def show_steps(row: str, figures: Figures) -> None:

@@ -1,4 +1,4 @@
-"""Each contender has a fresh process, and takes steps only when told, so that they can alternate."""
+"""Each contender has a fresh process, and takes steps only when told, so that they alternate."""
 
 import importlib
 import multiprocessing

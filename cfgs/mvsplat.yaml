@@ -11,9 +11,10 @@ loss: {lpips: 0} # it needs downloaded weights
 score_lpips: false
 
 n_total_epoch: 1
-minibatch_per_epoch: 280
+minibatch_per_epoch: 400
 batch_size: 1
-base_lr: 5.0e-4
+base_lr: 2.0e-4
+vit_lr_scale: 0 # frozen: an untrained ViT adds little in so few steps
 schedule: {pct_start: 0.1}
 keep_last: 0
 num_workers: 1

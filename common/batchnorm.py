@@ -39,33 +39,21 @@ class CpuSyncBatchNorm(_BatchNorm):
         total, squares, count = _SumOverRanks.apply(local)
         mean = total / count
         var = (squares / count - mean**2).clamp(min=0)
-        self._track(mean.detach(), (var * count / (count - 1).clamp(min=1)).detach())
-
+        if self.running_mean is not None and self.running_var is not None:
+            seen = self.get_buffer("num_batches_tracked").add_(1)
+            weight = 1 / int(seen) if self.momentum is None else self.momentum
+            unbiased = var.detach() * count.detach() / (count.detach() - 1).clamp(min=1)
+            self.running_mean.lerp_(mean.detach().to(self.running_mean), weight)
+            self.running_var.lerp_(unbiased.to(self.running_var), weight)
         shape = (-1,) + (1,) * (x.dim() - 2)
         x = (x - mean.to(x.dtype).view(shape)) * (var + self.eps).rsqrt().to(x.dtype).view(shape)
-        if self.affine:
-            x = x * self.weight.view(shape) + self.bias.view(shape)
+        x = x * self.weight.view(shape) + self.bias.view(shape) if self.affine else x
         return x.to(input.dtype)
-
-    def _track(self, mean: Tensor, var: Tensor) -> None:
-        if self.running_mean is None or self.running_var is None:
-            return
-        assert self.num_batches_tracked is not None
-        self.num_batches_tracked += 1
-        weight = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
-        self.running_mean.lerp_(mean.to(self.running_mean), weight)
-        self.running_var.lerp_(var.to(self.running_var), weight)
 
 
 def synchronize_batchnorm(model: nn.Module, device: torch.device) -> None:
-    """Swap plain BatchNorm layers in place. Subclasses stay: they have a forward of their own."""
-    for name, old in model.named_children():
-        if type(old) not in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
-            synchronize_batchnorm(old, device)
-            continue
-        assert isinstance(old, _BatchNorm)
-        kind = nn.SyncBatchNorm if device.type == "cuda" else CpuSyncBatchNorm
-        new = kind(old.num_features, old.eps, old.momentum, old.affine, old.track_running_stats)
-        for key in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
-            setattr(new, key, getattr(old, key))  # the same tensors: the optimiser may hold them
-        setattr(model, name, new.train(old.training))
+    """Change plain BatchNorm layers in place. Subclasses stay: they have a forward of their own."""
+    for layer in model.modules():
+        if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
+            layer.__class__ = nn.SyncBatchNorm if device.type == "cuda" else CpuSyncBatchNorm
+            vars(layer)["process_group"] = None  # all that the stock layer adds

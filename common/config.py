@@ -18,6 +18,7 @@ from common.typed import Patch, convert, to_plain
 C = TypeVar("C")
 OVERRIDE = re.compile(r"(?:--)?([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
 _NULLS = dict.fromkeys(("", "~", "null", "Null", "NULL", "None"))
+MOST_LEVELS, MOST_VALUES = 32, 100_000  # in one YAML text, with its aliases written out
 
 
 def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None = None) -> C:
@@ -59,9 +60,9 @@ def override(cfg: C, words: Sequence[str]) -> C:
 
 
 def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    if path.resolve() in children:
-        raise UserError(f"{path} is its own base")
-    values = _parse_yaml(read_text(path), str(path)) or {}
+    if path.resolve() in children or len(children) > MOST_LEVELS:
+        raise UserError(f"{path} is its own base, or lies over {MOST_LEVELS} bases deep")
+    values = _parse_yaml(read_text(path, most_mib=1), str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold 'key: value' lines, with a space after each colon")
     if base := values.pop("base", None):
@@ -74,18 +75,21 @@ def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, 
 
 def _parse_yaml(text: str, where: str) -> Any:
     """Scalars stay text. YAML's own guesses read `4e-4` as text, `010` as 8 and `no` as False."""
+    seen = iter(range(MOST_VALUES))
 
-    def plain(node: yaml.Node) -> Any:
+    def plain(node: yaml.Node, level: int = 0) -> Any:
+        if level > MOST_LEVELS or next(seen, None) is None:
+            raise RecursionError
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _NULLS.get(node.value, node.value)
         if isinstance(node, yaml.SequenceNode):
-            return [plain(item) for item in node.value]
+            return [plain(item, level + 1) for item in node.value]
         values = {}
         for name, item in node.value:
             if str(name.value) in values:
                 line = name.start_mark.line + 1
                 raise UserError(f"{where}, line {line}: '{name.value}' is given twice")
-            values[str(name.value)] = plain(item)
+            values[str(name.value)] = plain(item, level + 1)
         return values
 
     try:
@@ -96,7 +100,7 @@ def _parse_yaml(text: str, where: str) -> Any:
         where += f", line {mark.line + 1}" if mark else ""
         raise UserError(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from None
     except RecursionError:
-        raise UserError(f"{where} holds an alias inside its own anchor") from None
+        raise UserError(f"{where} has over {MOST_LEVELS} levels or {MOST_VALUES} values") from None
 
 
 def describe(cfg: Any, prefix: str = "") -> Iterator[str]:

@@ -1,25 +1,45 @@
 """Errors that the user can mend: one message, no traceback."""
 
+import errno
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NO_MEMORY = re.compile("MemoryError|out of memory|allocate memory|signal: (Killed|Bus error)")
+LESS_MEMORY = (
+    "out of memory. Lower batch_size (total_batch_size keeps the step as it is), image_height, "
+    "image_width or num_workers; or set checkpoint_activations=true or mixed_precision=true"
+)
+
 
 class UserError(Exception):
     """Its message names the file or key, the cause and, where there is one, the remedy."""
 
 
+def printable(text: str) -> str:
+    """A file's name can neither steer the terminal nor pass for a line of its own."""
+    return "\n  ".join(x if x.isprintable() else repr(x)[1:-1] for x in text.split("\n"))
+
+
 @contextmanager
 def clean_errors() -> Iterator[None]:
-    """End the program with a UserError's message as the last thing on screen."""
+    """End the program with one message, as the last thing on screen."""
     try:
         yield
-    except UserError as error:
-        message = f"error: {error}"
+    except Exception as error:
+        if isinstance(error, UserError):
+            message = f"error: {printable(str(error))}"
+        elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message = f"error: cannot write the results: {error}"
+        elif NO_MEMORY.search(repr(error)):
+            message = f"error: {LESS_MEMORY} ({repr(error)[:200]})"
+        else:
+            raise
         # torchrun follows our output with its own traceback, and then quotes this file.
         if report := os.environ.get("TORCHELASTIC_ERROR_FILE"):
             record = {"message": message, "extraInfo": {"timestamp": str(int(time.time()))}}

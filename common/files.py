@@ -1,6 +1,6 @@
 """Reading files as people save them, and writing files that are either whole or absent."""
 
-import codecs
+import json
 import os
 import pickle
 import zipfile
@@ -16,24 +16,26 @@ from common.errors import UserError
 FORMAT_VERSION = 1  # of our checkpoints
 
 
-def read_bytes(path: Path) -> bytes:
+class Damaged(UserError):
+    """The file is not as it was written."""
+
+
+def read_bytes(path: Path, most_mib: int = 4096) -> bytes:
     try:
+        if path.is_char_device() or path.stat().st_size > most_mib << 20:
+            raise UserError(f"{path} is over the limit for its kind of file, {most_mib} MiB")
         return path.read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a BOM, else Windows-1252. Lines end in a bare newline."""
-    raw = read_bytes(path)
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+def read_text(path: Path, most_mib: int = 4096) -> str:
+    """UTF-8, 16 or 32, with or without a BOM, else Windows-1252. Lines end in a bare newline."""
+    raw = read_bytes(path, most_mib)
+    for encoding in (json.detect_encoding(raw), "cp1252"):
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := raw.decode(encoding)):
+                return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UserError(f"{path} is not a text file; save it as UTF-8")
 
 
@@ -61,19 +63,23 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             temporary.unlink()
 
 
-def read_torch_file(path: Path, remedy: str = "use another copy") -> dict[str, Any]:
+def read_torch_file(path: Path) -> dict[str, Any]:
     """A dict saved by torch, on the CPU. Nothing in the file is run."""
     try:
-        if zipfile.is_zipfile(path) and zipfile.ZipFile(path).testzip() is not None:
-            raise zipfile.BadZipFile  # torch itself would load a flipped bit
+        if zipped := zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:  # torch itself would load a flipped bit
+                members = archive.infolist()
+                swollen = sum(m.file_size for m in members) > 100 * path.stat().st_size
+                if swollen or archive.testzip() or any(m.external_attr & 0x10 for m in members):
+                    raise zipfile.BadZipFile  # with that attribute, torch reads a member as empty
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except pickle.UnpicklingError:
         cause = "is not a checkpoint, or holds objects other than tensors and plain values"
-        raise UserError(f"{path} {cause}, which are never unpickled; {remedy}") from None
+        raise (UserError if zipped else Damaged)(f"{path} {cause}, which are never run") from None
     except Exception:  # torch raises half a dozen kinds, by where the damage lies
-        raise UserError(f"{path} is cut short or damaged; {remedy}") from None
+        raise Damaged(f"{path} is cut short or damaged; use another copy") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint")
     if content.get("format_version", 0) > FORMAT_VERSION:

@@ -27,9 +27,8 @@ class Processes:
     host_group: Any = None  # gloo, also beside NCCL: agreeing on a flag must not wait for the GPU
     signalled: bool = False  # on this rank; `stop_requested` is the verdict of all
 
-    @property
-    def is_main(self) -> bool:
-        return self.rank == 0
+    def __post_init__(self) -> None:
+        self.is_main = self.rank == 0
 
     def any(self, flag: bool) -> bool:
         """Whether any rank passes True. Like the methods below, all ranks must call it."""
@@ -45,11 +44,10 @@ class Processes:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
 
-    def on_main(self, work: Callable[[], T]) -> T:
+    def on_main(self, work: Callable[..., T], *arguments: Any) -> T:
         """Rank 0 does the work; every rank gets its result, or its UserError."""
-        box: list[Any] = [None]
         try:
-            box = [work()] if self.is_main else box
+            box: list[Any] = [work(*arguments) if self.is_main else None]
         except UserError as error:
             box = [error]
         if self.count > 1:
@@ -94,10 +92,8 @@ def _pick_device(name: str) -> torch.device:
         raise UserError("device is cuda, but torch finds no GPU; use device=cpu")
     if not gpus:
         return torch.device("cpu")
-    wanted = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if wanted > gpus:
+    if (wanted := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > gpus:
         remedy = f"use --nproc_per_node={gpus}, or device=cpu"
         raise UserError(f"{wanted} processes but {gpus} GPU(s) here; {remedy}")
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    torch.cuda.set_device(device)
-    return device
+    torch.cuda.set_device(own := int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cuda", own)

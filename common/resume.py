@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from common.errors import UserError
-from common.files import read_torch_file
+from common.files import Damaged, read_torch_file
 from common.run import Run, logger
 from common.typed import to_plain
-
-FIXED_FOR_A_RUN = ("pretrained", "minibatch_per_epoch")
 
 
 class Origin(NamedTuple):
@@ -28,20 +26,34 @@ def epoch_files(models: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), models / match[0]) for match in matches if match))
 
 
+def newest_checkpoint(models: Path) -> tuple[Path | None, dict[str, Any]]:
+    """The newest whole one. If there is one, the damaged ones that outranked it are set aside."""
+    latest, whole, damaged = models / "latest.pth", {}, {}
+    for kind in ([latest], [*epoch_files(models).values()], [models / "best.pth"]):
+        for path in filter(Path.exists, [] if latest in whole else reversed(kind)):
+            try:
+                whole[path] = read_torch_file(path)
+                break
+            except Damaged as error:
+                damaged[path] = error
+    for path, cause in damaged.items():
+        if not whole:
+            raise UserError(f"{cause}, or another log_dir: this one has no whole checkpoint")
+        aside = path.rename(f"{path}.damaged-{path.stat().st_ctime_ns}")
+        logger.warning(f"{path} is cut short or damaged, and is set aside as {aside.name}")
+    return max(whole.items(), key=lambda item: item[1].get("iters", 0), default=(None, {}))
+
+
 def find_origin(run: Run, model_name: str) -> Origin:
     cfg, models = run.cfg, run.folder / "models"
-    candidates = [*epoch_files(models).values(), models / "latest.pth"]
-    newest = next((path for path in reversed(candidates) if path.exists()), None)
-    own: dict[str, Any] = {}
+    newest, own = newest_checkpoint(models)
     if newest:
-        own = read_torch_file(newest, "move it away to resume from the newest epoch-N.pth left")
         _require_resumable(own, newest, model_name)
         if cfg.loadmodel in (None, "latest", own.get("config", {}).get("loadmodel")):
             _compare_settings(run, own, newest)
             return Origin(newest, own, own=True, best=_comparable_best(run, own))
     if cfg.loadmodel is None:
         return Origin(weights=cfg.pretrained)
-
     path = Path(cfg.loadmodel).expanduser()
     if cfg.loadmodel == "latest" or cfg.loadmodel.isdecimal():
         path = models / ("latest.pth" if path.name == "latest" else f"epoch-{int(path.name)}.pth")
@@ -52,8 +64,7 @@ def find_origin(run: Run, model_name: str) -> Origin:
         path = (path / "models" if (path / "models").is_dir() else path) / "latest.pth"
     elif not path.exists() or path.suffix.lower() in (".safetensors", ".mge"):
         return Origin(weights=cfg.loadmodel)
-    state = read_torch_file(path)
-    if "optim_state_dict" not in state:
+    if "optim_state_dict" not in (state := read_torch_file(path)):
         return Origin(weights=str(path))
     _require_resumable(state, path, model_name)
     return Origin(path, state, best=_comparable_best(run, own))
@@ -70,7 +81,10 @@ def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> No
 def _compare_settings(run: Run, state: dict[str, Any], path: Path) -> None:
     now, before = to_plain(run.cfg), state.get("config", {})
     for key in (key for key in now if key in before and before[key] != now[key]):
-        if now[key] and key in FIXED_FOR_A_RUN and now[key] != state["epoch_size"]:
+        if now[key] not in (None, state["epoch_size"]) and key in (
+            "pretrained",
+            "minibatch_per_epoch",
+        ):
             raise UserError(f"{path} has {key}={before[key]}, not {now[key]}; use another log_dir")
         logger.info(f"Changed since the checkpoint: {key}: {before[key]} -> {now[key]}")
     if state.get("batch_size", run.total_batch) != run.total_batch:
@@ -95,6 +109,4 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -
         for name, moment in moments.items():
             # Fused kernels pair elements by their place in memory, so the layouts must be equal.
             if isinstance(moment, torch.Tensor) and moment.dim():
-                if moment.shape != parameter.shape:
-                    raise ValueError("its optimiser's state has other shapes")
-                moments[name] = torch.empty_like(parameter).copy_(moment)
+                moments[name] = torch.empty_like(parameter).copy_(moment.view_as(parameter))

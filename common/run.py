@@ -1,21 +1,64 @@
-"""One training run: its processes, precision, and the arithmetic of batches and steps."""
+"""One training run: its settings, processes, precision, and the arithmetic of batches and steps."""
 
+import fcntl
 import logging
 import math
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any, Literal
 
 import torch
 
-from common.errors import UserError
+from common.errors import UserError, printable
 from common.processes import Interrupted, Processes, join_processes
-from common.settings import RunConfig
+from common.schedule import Schedule
+from common.typed import Count, Index, Positive, Share
 
 logger = logging.getLogger("worklog")
 LOG_FORMAT = logging.Formatter("%(asctime)s %(message)s", "%Y/%m/%d %H:%M:%S")
+logger.addFilter(lambda line: vars(line).update(msg=printable(line.getMessage()), args=()) or True)
+
+
+@dataclass
+class RunConfig:
+    """The keys that mean the same in every script. A field's comment is its line in `--help`."""
+
+    log_dir: str = "train_log"  # the run folder; a run that is already there is resumed
+    seed: Index = 0  # fixes the first weights, the order of samples and their augmentation
+    log_level: str = "INFO"  # DEBUG, INFO, WARNING or ERROR; a leading "logging." is accepted
+    log_every: Count = 10  # steps between log lines
+    profile_steps: Index = 0  # write a trace of so many steps, after three, to log_dir/trace.json
+
+    n_total_epoch: Count = 600  # raise it to extend a finished run
+    minibatch_per_epoch: Count | None = 500  # optimiser steps; null: one pass over the data
+    batch_size: Count = 2  # samples per process and forward pass
+    total_batch_size: Count | None = None  # per step, by accumulation; null: no accumulation
+    base_lr: Positive = 4e-4  # the peak learning rate
+    schedule: Schedule = field(default_factory=Schedule)
+
+    mixed_precision: bool | Literal["fp16", "bf16"] = False  # fp16, bf16; true: bf16 if native
+    compile: bool = False  # run the training pass through torch.compile
+    checkpoint_activations: bool = False  # recompute them in backward: less memory, more time
+    num_workers: Index = 4  # loader processes for each training process
+    max_unreadable: Share = 0.01  # of a source's samples, or three, may be replaced by others
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
+
+    pretrained: str | None = None  # start at step 0 from a file, a run folder or a published name
+    strict_load: bool = True  # false: load the tensors that fit, and report the rest
+    freeze: list[str] = field(default_factory=list)  # names of modules to hold still
+    loadmodel: str | None = None  # continue from a checkpoint's path, an epoch number or "latest"
+
+    model_save_freq_epoch: Count = 1  # epochs between epoch-N.pth files
+    keep_last: Index | None = 5  # how many epoch-N.pth files stay; null: all
+    save_every_minutes: Positive | None = 30.0  # also write latest.pth this often within an epoch
+    validate_every: Positive = 1.0  # epochs, fractions allowed; also at the first and last step
+    early_stop: Count | None = None  # stop after this many validations without a better score
+    stop_after_steps: Count | None = None  # stop and save at this step; the schedule is unchanged
 
 
 class Run:
@@ -26,15 +69,16 @@ class Run:
         self.accumulation = _accumulation(cfg, processes.count)  # passes per process and step
         self.total_batch = cfg.batch_size * processes.count * self.accumulation
         self.samples_seen = 0  # over all ranks: where the batch stream stands
-        self.stop_requested = processes.stop_requested
-        self.cleanup = ExitStack()
+        self.notes: list[Any] = []  # of this rank's batches, until the worklog takes them
+        self.data_seconds = 0.0  # spent waiting for them, since the last log line
+        self.failure: str | None = None  # why the run must stop, once it is saved
+        self.stop_requested, self.cleanup = processes.stop_requested, ExitStack()
 
     def plan(self, samples: int) -> None:
         """Fix the run's length. An epoch may be one pass over this many training samples."""
-        cfg = self.cfg
-        self.epoch_steps = cfg.minibatch_per_epoch or math.ceil(samples / self.total_batch)
-        self.steps = cfg.n_total_epoch * self.epoch_steps  # the whole schedule
-        self.last_step = min(self.steps, cfg.stop_after_steps or self.steps)
+        self.epoch_steps = self.cfg.minibatch_per_epoch or math.ceil(samples / self.total_batch)
+        self.steps = self.cfg.n_total_epoch * self.epoch_steps  # the whole schedule
+        self.last_step = min(self.steps, self.cfg.stop_after_steps or self.steps)
 
     def autocast(self) -> torch.autocast:
         half = None if self.dtype == torch.float32 else self.dtype
@@ -52,8 +96,7 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     level = logging.getLevelName(cfg.log_level.removeprefix("logging.").upper())
     if not isinstance(level, int):
         raise UserError(f"log_level must be DEBUG, INFO, WARNING or ERROR, not {cfg.log_level!r}")
-    processes = join_processes(cfg.device)
-    run = Run(cfg, processes)
+    run = Run(cfg, processes := join_processes(cfg.device))
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(LOG_FORMAT)
     # Until all checks have passed no file is touched; `Worklog.open` then writes what is kept.
@@ -61,13 +104,30 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     logger.setLevel(level if processes.is_main else logging.ERROR)
     torch.manual_seed(cfg.seed)
     torch.backends.cudnn.benchmark = True  # a script whose sizes vary turns this off
-
     with run.cleanup:
+        processes.on_main(_lock, run.folder, run.cleanup)
         try:
             yield run
         except Interrupted:
             logger.info("Stopped during validation. The same command resumes the run.")
     processes.close()
+    if run.failure:
+        raise UserError(run.failure)
+
+
+def _lock(folder: Path, cleanup: ExitStack) -> None:
+    """A POSIX lock ends with its process, however that ends, and no loader worker inherits it."""
+    path = folder / ".lock"
+    if not folder.exists():  # bad input must leave no run folder
+        cleanup.callback(lambda: shutil.rmtree(folder) if [*folder.glob("*")] == [path] else None)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        fcntl.lockf(cleanup.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        cleanup.pop_all()  # the folder is the other run's
+        raise UserError(f"another run is using {folder}; give another log_dir") from None
+    except OSError as error:
+        logger.warning(f"Nothing keeps a second run out of {folder}: {error.strerror}")
 
 
 def _accumulation(cfg: RunConfig, processes: int) -> int:
@@ -78,17 +138,13 @@ def _accumulation(cfg: RunConfig, processes: int) -> int:
         remedy = f"total_batch_size={' or '.join(str(n) for n in (below, below + at_once) if n)}"
         if sizes := [str(n) for n in range(1, total + 1) if total % (n * processes) == 0]:
             remedy += f", or batch_size={' or '.join(sizes)}"
-        raise UserError(
-            f"total_batch_size {total} is not a multiple of batch_size {cfg.batch_size} × "
-            f"{processes} process(es); use {remedy}"
-        )
+        unit = f"batch_size {cfg.batch_size} × {processes} process(es)"
+        raise UserError(f"total_batch_size {total} is not a multiple of {unit}; use {remedy}")
     return total // at_once
 
 
 def _dtype(cfg: RunConfig, device: torch.device) -> torch.dtype:
-    if not cfg.mixed_precision:
-        return torch.float32
-    if cfg.mixed_precision is True and device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    return torch.float16 if cfg.mixed_precision == "fp16" else torch.bfloat16
+    choice = cfg.mixed_precision
+    if choice is True and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+        choice = "fp16"  # this card would only emulate bf16
+    return torch.float16 if choice == "fp16" else torch.bfloat16 if choice else torch.float32

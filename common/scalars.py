@@ -2,15 +2,15 @@
 
 import json
 import math
-import os
 import re
-import uuid
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from PIL import Image
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
 
 from common.files import atomic_write
 
@@ -21,8 +21,7 @@ class ScalarFiles:
     """One JSON line for each step, whatever was logged at it and however often the run resumed."""
 
     def __init__(self, folder: Path, done: int, cleanup: ExitStack) -> None:
-        self.folder = folder
-        path = folder / "metrics.jsonl"
+        self.folder, path = folder, folder / "metrics.jsonl"
         stored = path.read_bytes().splitlines() if done and path.exists() else []
         whole = (line + b"\n" for line in stored if WHOLE_ROW.fullmatch(line))
         lines = [line for line in whole if json.loads(line)["step"] <= done]
@@ -31,24 +30,29 @@ class ScalarFiles:
         self.file = cleanup.enter_context(path.open("r+b", buffering=0))
         self.last_row = json.loads(lines[-1]) if lines else {}
         self.last_offset = sum(map(len, lines[:-1]))
-        events, purge = str(folder / "train.events"), done + 1 if done else 0
-        unique = f".{uuid.uuid4().hex[:8]}"  # two starts in one second would share a file
-        board = SummaryWriter(events, purge_step=purge, flush_secs=10, filename_suffix=unique)
-        self.board = cleanup.enter_context(board)
+        (folder / "train.events").mkdir(exist_ok=True)
+        # Not SummaryWriter: on a full disk its thread dies, and the run would wait for it forever.
+        board = EventsWriter(str(folder / "train.events/events"), f".{time.time_ns()}")
+        self.board = cleanup.enter_context(closing(board))
+        self._show(done and done + 1, session_log={"status": "START"})  # hides all later steps
+
+    def _show(self, step: int, **content: Any) -> None:
+        self.board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self.board.flush()
 
     def write(self, step: int, scalars: dict[str, float]) -> None:
-        for name, value in scalars.items():
-            if math.isfinite(value):
-                self.board.add_scalar(name, value, step)
+        finite = [{"tag": k, "simple_value": v} for k, v in scalars.items() if math.isfinite(v)]
+        self._show(step, summary={"value": finite})
         if self.last_row.get("step") != step:
-            self.last_row, self.last_offset = {"step": step}, self.file.seek(0, os.SEEK_END)
+            self.last_row, self.last_offset = {"step": step}, self.file.seek(0, 2)  # the end
         self.last_row |= {k: v if math.isfinite(v) else None for k, v in scalars.items()}
         self.file.seek(self.last_offset)
         self.file.write(json.dumps(self.last_row).encode() + b"\n")
         self.file.truncate()
 
-    def write_picture(self, step: int, name: str, picture: np.ndarray) -> None:
+    def write_picture(self, step: int, name: str, picture: Any) -> None:
         """picture: (H, W, 3), uint8 RGB. The file shows the newest; TensorBoard keeps them all."""
-        self.board.add_image(f"val/{name}", picture, step, dataformats="HWC")
+        shown = summary.image(f"val/{name}", picture, dataformats="HWC")
+        self._show(step, summary=shown)
         with atomic_write(self.folder / "pictures" / f"{name}.png") as file:
-            Image.fromarray(picture).save(file, format="PNG", compress_level=1)
+            file.write(shown.value[0].image.encoded_image_string)

@@ -20,7 +20,6 @@ class Schedule:
     pct_start: Share = 0.3  # one_cycle: share of the run spent rising
     div_factor: Positive = 25.0  # one_cycle: base_lr over the first rate
     final_div_factor: Positive = 1e4  # one_cycle: the first rate over the last
-    three_phase: bool = False  # one_cycle: fall back to the first rate before the last descent
     cycle_momentum: bool = False  # one_cycle: Adam's beta1 falls from 0.95 to 0.85 and returns
     milestones: list[int] = field(default_factory=list)  # steps: epochs; -1 is the last one
     factor: Positive = 0.5  # steps: multiplies the rate after each milestone
@@ -43,14 +42,8 @@ class Schedule:
 
     def _one_cycle(self, step: int, steps: int, first: float, peak: float, last: float) -> float:
         """Cosine arcs between the corners of torch's OneCycleLR."""
-        peak_step = self.pct_start * steps
-        corners = [(peak_step, peak), (steps, last)]
-        if self.three_phase:
-            corners.insert(1, (2 * peak_step - 1, first))
-        begin, rate = 1.0, first
-        for end, target in corners:
-            if begin < end and step <= end:
-                arc = (1 + math.cos(math.pi * (step - begin) / (end - begin))) / 2
-                return target + (rate - target) * arc
-            begin, rate = end, target
-        return rate
+        begin, end, start, target = 1.0, self.pct_start * steps, first, peak
+        if step > end or end <= begin:
+            begin, end, start, target = end, steps, peak, last
+        arc = (1 + math.cos(math.pi * (step - begin) / (end - begin))) / 2 if end > begin else 1
+        return target + (start - target) * arc

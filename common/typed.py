@@ -64,12 +64,10 @@ def _convert_scalar(kind: type, value: Any) -> Any:
     if value is None or isinstance(value, list | dict):
         raise ValueError
     text = str(value)
-    if kind is str:
-        return text
     if kind is bool:
         return _BOOLEANS[text.lower()]
-    if kind is int and text.lstrip("+-").isdigit():
-        return int(text)
+    if kind is str or (kind is int and text.lstrip("+-").isdigit()):
+        return kind(text)
     number = float(text.lower().replace(".inf", "inf"))
     if math.isnan(number) or (kind is int and not number.is_integer()):
         raise ValueError
@@ -81,14 +79,12 @@ def _convert_union(options: tuple[Any, ...], value: Any, key: str, current: Any)
         return None
     options = tuple(option for option in options if option is not type(None))
 
-    def shape(option: Any) -> type:
-        if typing.get_origin(option) in (list, tuple):
-            return list
-        return dict if dataclasses.is_dataclass(option) else str
+    def has_its_shape(option: Any) -> bool:
+        shape = typing.get_origin(option) in (list, tuple), dataclasses.is_dataclass(option)
+        return shape == (isinstance(value, list), isinstance(value, dict))
 
-    given = list if isinstance(value, list) else dict if isinstance(value, dict) else str
     complaints = []
-    for option in [option for option in options if shape(option) is given] or options[:1]:
+    for option in list(filter(has_its_shape, options)) or options[:1]:
         try:
             return convert(option, value, key, current)
         except UserError as error:

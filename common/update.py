@@ -1,16 +1,17 @@
-"""Chores around the weight update: freezing, DDP, accumulation and non-finite steps."""
+"""Chores around the weight update: freezing, DDP, accumulation, non-finite steps and EMA."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DistributedDataParallel as DDP
 
 from common.batchnorm import synchronize_batchnorm
 from common.errors import UserError
@@ -25,10 +26,9 @@ def distribute(model: nn.Module, run: Run) -> nn.Module:
     if run.processes.count > 1:
         synchronize_batchnorm(model, run.device)
         # Buffers stay equal without a broadcast in every forward. The option's name is changing.
-        known = inspect.signature(DistributedDataParallel).parameters
-        option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
-        options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
-        net = DistributedDataParallel(model, **options)
+        renamed = "forward_sync_buffers" in inspect.signature(DDP).parameters
+        options: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+        net = DDP(model, gradient_as_bucket_view=True, **options)
         warnings.filterwarnings("ignore", "Grad strides do not match")  # on the axes of size 1
         if run.device.type == "cpu" and run.processes.count > 2:
             net.register_comm_hook(None, _average_each_tensor)
@@ -39,11 +39,9 @@ def _average_each_tensor(_: Any, bucket: dist.GradBucket) -> torch.futures.Futur
     """Keeps a resume exact. DDP regroups its buckets after its first step, and from three ranks
     up an element's place in its bucket decides the order of the additions."""
     bucket.buffer().div_(dist.get_world_size())
-    for work in [dist.all_reduce(gradient, async_op=True) for gradient in bucket.gradients()]:
-        work.wait()
-    done: torch.futures.Future[Tensor] = torch.futures.Future()
-    done.set_result(bucket.buffer())
-    return done
+    sums = [dist.all_reduce(part, async_op=True).get_future() for part in bucket.gradients()]
+    torch.futures.wait_all(sums)
+    return sums[-1].then(lambda _: bucket.buffer())
 
 
 def freeze(model: nn.Module, names: list[str]) -> None:
@@ -61,7 +59,7 @@ def freeze(model: nn.Module, names: list[str]) -> None:
         raise UserError("freeze leaves nothing to train")
 
 
-def sync_gradients(net: nn.Module, enabled: bool) -> AbstractContextManager[None]:
+def sync_gradients(net: nn.Module, enabled: bool) -> Any:
     """Around forward and backward. Only a step's last pass needs to exchange gradients."""
     return nullcontext() if enabled else getattr(net, "no_sync", nullcontext)()
 
@@ -75,10 +73,7 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float, beta1: float | None = No
 
 
 class StepGuard:
-    """Undoes a step whose gradient is not finite, on the device, so the host never waits.
-
-    DDP spreads one rank's NaN to all, so the gradient norm gives every rank the same verdict.
-    """
+    """Undoes a step whose gradient is not finite, on the device, so the host never waits."""
 
     def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         if not all(group.get("fused") for group in optimizer.param_groups):
@@ -89,10 +84,26 @@ class StepGuard:
 
     @contextmanager
     def skip_unless_finite(self, grad_norm: Tensor) -> Iterator[None]:
-        bad = ~grad_norm.isfinite()
+        bad = ~grad_norm.isfinite()  # DDP spreads one rank's NaN, so all get the same verdict
         vars(self.optimizer)["found_inf"] = bad.float()  # the flag that GradScaler uses too
         yield
         vars(self.optimizer).pop("found_inf", None)
         for now, last_good in self.statistics:  # the forward pass has already spoilt these
             torch.where(bad, last_good, now, out=now)
             last_good.copy_(now)
+
+
+class EMA:
+    """A moving average of the weights. Give `self.model` to `Checkpoints` as `ema`."""
+
+    def __init__(self, model: Any, decay: float) -> None:
+        self.source, self.decay, self.model = model, decay, copy.deepcopy(model) if decay else model
+
+    @torch.no_grad()
+    def update(self, grad_norm: Tensor) -> None:
+        """After the optimiser's step. A skipped step changes nothing, and the host never waits."""
+        if self.model is not self.source:  # a decay of 0 keeps no copy
+            means, share = [*self.model.parameters()], grad_norm.isfinite() * (1 - self.decay)
+            torch._foreach_lerp_(means, [*self.source.parameters()], [share] * len(means))
+            for kept, buffer in zip(self.model.buffers(), self.source.buffers(), strict=True):
+                kept.copy_(buffer)

@@ -5,23 +5,23 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from logging.handlers import BufferingHandler
+from operator import methodcaller
 from typing import Any
 
-import numpy as np
 import torch
 import yaml
-from torch import Tensor
+from torch import Tensor, profiler
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from common.batches import Mixture
 from common.errors import UserError
 from common.files import atomic_write
-from common.mixture import Mixture
 from common.run import LOG_FORMAT, Run, logger
 from common.scalars import ScalarFiles
 from common.typed import to_plain
 
+Named = dict[str, Any]
 LONGEST_BAD_STREAK = 100  # steps; float16 skips a dozen at most while it finds its scale
 
 
@@ -31,48 +31,42 @@ class Worklog:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.files: ScalarFiles | None = None
-        self.bar: tqdm[Any] | None = None
+        self.on_step: list[Any] = []  # the progress bar's and the profiler's counters
         self.pending: dict[str, list[Tensor]] = {}
         self.window: dict[str, list[float]] = {}  # all ranks' values since the last line
         self.epoch_losses: list[float] = []
-        self.bad_streak = 0
-        self.last_loss = 0.0  # the mean of the last whole epoch
+        self.unreadable: dict[str, int] = {}  # each fault that has been named, and its source
+        self.bad_streak, self.last_loss = 0, 0.0  # the loss is the last whole epoch's
 
     def open(self, done: int, mixture: Mixture, optimizer: torch.optim.Optimizer) -> None:
         """Begin writing to the run folder. Call it once every check has passed."""
-        run = self.run
+        run, self.sources = self.run, mixture.sources
         self.first_step = self.line_step = done
         self.started = self.line_time = time.perf_counter()
-        self.data_seconds = 0.0
         run.processes.any(False)  # another rank may yet fail a check
         if not run.processes.is_main:
             return
         with atomic_write(run.folder / "config.yaml") as file:
             yaml.safe_dump(to_plain(run.cfg), file, encoding="utf-8", sort_keys=False)
         self.files = ScalarFiles(run.folder, done, run.cleanup)
-
         console, kept = logger.handlers
-        assert isinstance(kept, BufferingHandler)
         text = logging.FileHandler(run.folder / "worklog.txt", encoding="utf-8", errors="replace")
         text.setFormatter(LOG_FORMAT)
         logger.handlers = [console, text]
         run.cleanup.callback(text.close)
         for line in _header(run, mixture, optimizer):
             logger.info(line)
-        for record in kept.buffer:
+        for record in vars(kept)["buffer"]:  # what was said before there was a file
             text.handle(record)
         if sys.stdout.isatty():
             bar = tqdm(total=run.steps, initial=done, leave=False, file=sys.stdout)
-            self.bar = run.cleanup.enter_context(bar)
+            self.on_step.append(run.cleanup.enter_context(bar).update)
             run.cleanup.enter_context(logging_redirect_tqdm([logger]))
-
-    def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """The same batches; the wait for them shows as `data_time`, a share of the run's time."""
-        while True:
-            asked = time.perf_counter()
-            batch = next(batches)
-            self.data_seconds += time.perf_counter() - asked
-            yield batch
+        if run.cfg.profile_steps:
+            write = methodcaller("export_chrome_trace", str(run.folder / "trace.json"))
+            when = profiler.schedule(wait=2, warmup=1, active=run.cfg.profile_steps, repeat=1)
+            watch = profiler.profile(schedule=when, on_trace_ready=write)
+            self.on_step.append(run.cleanup.enter_context(watch).step)
 
     def add(self, **values: Tensor) -> None:
         """Scalars to average until the next line. One must be named `loss`."""
@@ -83,8 +77,8 @@ class Worklog:
         """Count a step. Every `log_every` steps and at an epoch's end, write a line."""
         run = self.run
         self.add(grad_norm=grad_norm)
-        if self.bar is not None:
-            self.bar.update()
+        for count in self.on_step:
+            count()
         epoch_ends = step % run.epoch_steps == 0
         if not (epoch_ends or step % run.cfg.log_every == 0 or step == run.last_step):
             return
@@ -99,42 +93,52 @@ class Worklog:
         if self.files:
             self.files.write(step, {f"train/{name}": value for name, value in scalars.items()})
         logger.info(self._line(step, lr, scalars["loss_batch"]))
-        if skipped:
-            logger.warning(f"Skipped {skipped} step(s): the gradient was not finite")
         if self.bad_streak >= LONGEST_BAD_STREAK:
-            raise UserError(
-                f"no finite gradient in {self.bad_streak} steps, up to step {step}; run `check` "
-                "on the data, lower base_lr, or turn mixed_precision off"
-            )
+            remedy = "run `check` on the data, lower base_lr, or turn mixed_precision off"
+            raise UserError(f"no finite gradient in {self.bad_streak} steps; {remedy}")
 
     def _collect(self) -> None:
         """The only place where the host reads the step's values."""
         local = {name: torch.stack(values).tolist() for name, values in self.pending.items()}
-        self.pending = {}
-        for norm in local.get("grad_norm", []):
+        notes, self.run.notes, self.pending = self.run.notes, [], {}
+        ranks = self.run.processes.gather((local, notes)) if local else []
+        for values, batches in ranks:
+            for name in values:
+                self.window[name] = self.window.get(name, []) + values[name]
+            self.epoch_losses += values["loss"]
+            for source, _, faults in (note for batch in batches for note in batch if note[2]):
+                self._name_unreadable(source, faults)
+        for step, norm in enumerate(local.get("grad_norm", [])):
             self.bad_streak = 0 if math.isfinite(norm) else self.bad_streak + 1
-        for rank_values in self.run.processes.gather(local) if local else []:
-            for name, values in rank_values.items():
-                self.window[name] = self.window.get(name, []) + values
-            self.epoch_losses += rank_values["loss"]
+            if self.bad_streak:  # name the batches whose loss was not finite; with none, all
+                own = slice(step * self.run.accumulation, (step + 1) * self.run.accumulation)
+                passes = [p for v, b in ranks for p in zip(v["loss"][own], b[own], strict=False)]
+                suspects = [each for each in passes if not math.isfinite(each[0])] or passes
+                names = "; ".join(name for _, batch in suspects for _, name, _ in batch)
+                logger.warning(f"Skipped a step whose gradient was not finite, on: {names}")
+
+    def _name_unreadable(self, number: int, faults: list[str]) -> None:
+        run, source = self.run, self.sources[number]
+        for fault in (fault for fault in faults if fault not in self.unreadable):
+            logger.warning(f"Replaced by another sample: {fault}")
+            self.unreadable[fault] = number
+        count = list(self.unreadable.values()).count(number)
+        if count > max(3, run.cfg.max_unreadable * len(source)):
+            run.processes.signalled = True  # so that the run is saved first
+            run.failure = f"{source.name}: over max_unreadable, with {count} such as: {faults[0]}"
 
     def _line(self, step: int, lr: float, loss: float) -> str:
         run, now = self.run, time.perf_counter()
         seconds, passed = now - self.line_time, now - self.started
         eta = passed / (step - self.first_step) * (run.last_step - step)
         epoch, within = divmod(step - 1, run.epoch_steps)
-        line = (
-            f"{(step - self.line_step) / seconds:.2f} b/s,passed:{_clock(passed)},"
-            f"eta:{_clock(eta)},data_time:{self.data_seconds / seconds:.2f},lr:{lr:.5g},"
-            f"[{epoch + 1}/{run.cfg.n_total_epoch}:{within + 1}/{run.epoch_steps}] "
-            f"==> loss:{loss:.4g}"
-        )
-        self.line_step, self.line_time, self.data_seconds = step, now, 0.0
-        return line
+        speed, waiting = (step - self.line_step) / seconds, run.data_seconds / seconds
+        self.line_step, self.line_time, run.data_seconds = step, now, 0.0
+        place = f"[{epoch + 1}/{run.cfg.n_total_epoch}:{within + 1}/{run.epoch_steps}]"
+        times = f"passed:{_clock(passed)},eta:{_clock(eta)},data_time:{waiting:.2f}"
+        return f"{speed:.2f} b/s,{times},lr:{lr:.5g},{place} ==> loss:{loss:.4g}"
 
-    def validation(
-        self, step: int, metrics: dict[str, float], pictures: dict[str, np.ndarray], show: list[str]
-    ) -> None:
+    def validation(self, step: int, metrics: Named, pictures: Named, show: list[str]) -> None:
         """Write all the metrics and pictures; the line quotes the metrics named in `show`."""
         if self.files:
             self.files.write(step, {f"val/{name}": value for name, value in metrics.items()})
@@ -142,11 +146,12 @@ class Worklog:
                 self.files.write_picture(step, name, picture)
         shown = [name for name in metrics if name.rpartition("/")[2] in show]
         logger.info(f"val at step {step} ==> " + ",".join(f"{k}:{metrics[k]:.4g}" for k in shown))
-        self.line_step, self.line_time, self.data_seconds = step, time.perf_counter(), 0.0
+        self.line_step, self.line_time, self.run.data_seconds = step, time.perf_counter(), 0.0
 
     def state_dict(self) -> dict[str, Any]:
         self._collect()
-        return {name: getattr(self, name) for name in ("window", "epoch_losses", "last_loss")}
+        kept = {name: getattr(self, name) for name in ("window", "epoch_losses", "last_loss")}
+        return kept | {"unreadable": {} if self.run.failure else self.unreadable}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -155,10 +160,8 @@ class Worklog:
 def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Iterator[str]:
     count, precision = run.processes.count, str(run.dtype).removeprefix("torch.")
     yield f"{count} process(es) on {run.device.type}, {precision}, torch {torch.__version__}"
-    yield (
-        f"Total batch {run.total_batch} = {count} process(es) x {run.cfg.batch_size} x "
-        f"{run.accumulation} accumulated; {run.cfg.n_total_epoch} epochs of {run.epoch_steps} steps"
-    )
+    parts = f"{count} process(es) x {run.cfg.batch_size} x {run.accumulation} accumulated"
+    yield f"Total batch {run.total_batch} = {parts}; {run.steps} steps, {run.epoch_steps} an epoch"
     for source, weight in zip(mixture.sources, mixture.weights, strict=True):
         share = float(weight / sum(mixture.weights))
         yield f"Source {source.name}: {len(source)} samples, {share:.1%} of the stream"

@@ -8,6 +8,16 @@ import common
 from tests.support.paths import REAL
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests of one method share their runs, so they go to one worker."""
+    for item in items:
+        method = getattr(getattr(item, "callspec", None), "params", {}).get("method", "")
+        item.add_marker(
+            pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}-{method}")
+        )
+
+
 @pytest.fixture(autouse=True)
 def _process_state():
     """A run takes over the stop signals and the logger. Give both back after each test."""

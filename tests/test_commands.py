@@ -3,11 +3,13 @@
 import importlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from tests.support.files import save
 from tests.support.folders import assert_identical, checkpoint, fingerprint, rows
 from tests.support.launch import call, launch, refusal
 from tests.support.methods import KNOWN, few_steps
@@ -83,6 +85,40 @@ def test_a_cut_label_is_skipped_by_evaluate_and_fails_check(method, data, run, t
     assert str(label) in launch(
         "-m", f"methods.{method}", "check", copy, "--out", tmp_path, status=1
     )
+
+
+def test_a_messy_copy_of_the_data_scores_the_same(method, data, run, tmp_path, monkeypatch):
+    """Links, mixed suffixes, stray and hidden files, equal stems in nested folders, and `~`."""
+    messy = tmp_path / "mes données (2)"
+    for file in filter(Path.is_file, data.rglob("*")):
+        target = messy / file.relative_to(data)
+        if method != "mvsplat":  # whose files are named in its cameras' file
+            suffix = (str.upper, str.title, str.lower)[int(file.stem) % 3](file.suffix)
+            target = target.parent / f"día {file.stem}" / f"frame{suffix}"
+        for stray in ("Thumbs.db", ".DS_Store", f"._{target.name}", f"__MACOSX/{target.name}"):
+            save(target.parent / stray, b"\0litter")
+        target.symlink_to(file)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    weights = run / "models" / "latest.pth"
+    call(
+        f"methods.{method}", "evaluate", weights, f"~/{messy.name}", "--out", "~/out", "device=cpu"
+    )
+    assert scores(tmp_path / "out") == logged_scores(run)
+
+
+def test_no_method_takes_over_anothers_run_folder(method, run):
+    before = fingerprint(run)
+    for other in sorted(set(METHODS) - {method}):
+        assert "latest.pth" in refusal(f"train_{other}", *few_steps(other, run, "n_total_epoch=2"))
+    assert fingerprint(run) == before
+
+
+def test_a_cut_latest_is_set_aside_and_the_run_goes_on(method, data, run, tmp_path):
+    latest = shutil.copytree(run, tmp_path / "run") / "models" / "latest.pth"
+    latest.write_bytes(cut := latest.read_bytes()[:100_000])
+    call(f"train_{method}", run / "config.yaml", f"log_dir={tmp_path / 'run'}")
+    assert [path.read_bytes() for path in latest.parent.glob("latest.pth.damaged*")] == [cut]
+    assert_identical(*(checkpoint(r)["state_dict"] for r in (run, tmp_path / "run")))
 
 
 def test_check_passes_good_data(method, data, tmp_path):

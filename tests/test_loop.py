@@ -10,15 +10,9 @@ import torch
 from bench.waits import device_waits
 from tests.support.folders import assert_same_run, checkpoint, fingerprint, models, series
 from tests.support.launch import Job, call, launch, refusal
-from tests.support.methods import KNOWN, few_steps
+from tests.support.methods import KNOWN, PROBE, SCRIPTS, few_steps
 from tests.support.paths import METHODS
 from tests.support.probe import POISONED_PASS, WATCHED_STEPS
-
-PROBE = ("-m", "tests.support.probe")
-# These runs take minutes per script, so the default suite makes them with CREStereo alone.
-SCRIPTS = [
-    pytest.param(name, marks=() if name == "crestereo" else pytest.mark.slow) for name in METHODS
-]
 
 
 def gentle(method):
@@ -96,11 +90,12 @@ def test_accumulation_with_recomputed_activations_agrees_with_a_big_batch(
 
 def test_a_nan_batch_on_one_rank_is_skipped_on_all(method, tmp_path):
     output = launch(*PROBE, "nan", f"train_{method}", *few_steps(method, tmp_path), processes=2)
-    assert "Skipped 1 step" in output
+    assert len(re.findall(r"Skipped a step .* on: (builtin/\d+(; )?){1,2}\n", output)) == 1
     assert series(tmp_path, "train/skipped") == {n: int(n == POISONED_PASS) for n in (1, 2, 3, 4)}
     assert series(tmp_path, "train/grad_norm")[4] > 0  # a poisoned rank would spread NaN again
     saved = checkpoint(tmp_path)
-    assert all(tensor.isfinite().all() for tensor in saved["state_dict"].values())
+    tensors = [*saved["state_dict"].values(), *saved.get("ema", {}).values()]
+    assert all(tensor.isfinite().all() for tensor in tensors)
     assert {int(moments["step"]) for moments in saved["optim_state_dict"]["state"].values()} == {3}
 
 

@@ -1,4 +1,4 @@
-"""MVSplat's encoder alone, since the authors' renderer runs only on CUDA and under their licence."""
+"""MVSplat's encoder alone: the authors' renderer runs only on CUDA, and under their licence."""
 
 from collections.abc import Iterable, Iterator
 from importlib import import_module

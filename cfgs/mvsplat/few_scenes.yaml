@@ -1,13 +1,17 @@
-# From scratch on two CPU cores: built-in scenes and three real ones.
+# From scratch on a CPU: built-in scenes and three real ones.
 base: ../mvsplat.yaml
 log_dir: runs/mvsplat-few-scenes
 training_data_path:
-  - {path: builtin, weight: 4}
-  - {path: data/re10k/test/60cdf39cb705f61b.txt, weight: 2, gap: [4, 7]}
-  - {path: data/ngp_fox, weight: 1, gap: [2, 3]}
-  - {path: data/colmap_bust, weight: 1, gap: [2, 2]}
-validation_data_path: builtin
+  # A lower `near` puts a scene farther away, so these three span a room's depths.
+  - {path: builtin, near: 0.45, weight: 2}
+  - {path: builtin, near: 0.75, weight: 2}
+  - {path: builtin, near: 1.2, weight: 2}
+  - {path: data/re10k/test/60cdf39cb705f61b.txt, weight: 1, gap: [4, 7]}
+  - {path: data/ngp_fox, weight: 0.5, gap: [2, 3]}
+  - {path: data/colmap_bust, weight: 0.5, gap: [2, 2]}
+validation_data_path: {path: builtin, near: 0.8}
 image_height: 48
 image_width: 48
-minibatch_per_epoch: 250
+n_total_epoch: 5
+minibatch_per_epoch: 300
 num_workers: 0

@@ -10,7 +10,7 @@ from common import UserError
 from methods.birefnet.augment import augment
 from methods.birefnet.pairs import BuiltinPair, Pair, PairFiles, find_pairs, joined_sets
 from methods.birefnet.settings import MaskSettings, MaskSource, Variant, stretched
-from methods.tools.sources import Finder, Found, named_sources, spread
+from methods.tools.sources import Finder, Found, described, named_sources, spread
 from methods.vision.images import channels_first
 from methods.vision.scenes import SCENE_COUNTS, Split
 
@@ -46,6 +46,9 @@ class MaskSet:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def describe(self, index: int) -> str:
+        return described(self.name, self.pairs[index])
 
     def __getitem__(self, index: int) -> Scored:
         image, truth, _ = self.pairs[index].read()

@@ -1,6 +1,5 @@
 """Masks as people have them: soft, 0/1, instance ids, palettes, JPEG, or in an alpha channel."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from PIL import Image, ImageOps
 from common import UserError
 from common.files import read_bytes
 from methods.birefnet.settings import MaskValues
-from methods.vision.images import IMAGE_SUFFIXES, decode
+from methods.vision.images import IMAGE_SUFFIXES, decode, header_of
 from methods.vision.labels import read_map
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pfm")
@@ -67,11 +66,11 @@ def _picture(path: Path) -> tuple[np.ndarray, str]:
 
 def _with_palette_or_alpha(path: Path) -> Image.Image | None:
     """OpenCV would turn the one into colours, and drop the other."""
-    try:
-        image = Image.open(io.BytesIO(read_bytes(path)))
-        return ImageOps.exif_transpose(image) if image.mode in ("P", "PA", "LA", "RGBA") else None
-    except Image.UnidentifiedImageError:
+    image = header_of(path, read_bytes(path))
+    if image is None or image.mode not in ("P", "PA", "LA", "RGBA"):
         return None
+    try:
+        return ImageOps.exif_transpose(image)
     except (OSError, SyntaxError, ValueError):
         raise UserError(f"{path} is cut short or damaged; replace or remove it") from None
 

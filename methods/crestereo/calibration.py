@@ -10,6 +10,7 @@ import numpy as np
 from common import UserError
 from common.files import read_text
 from methods.vision.cameras import camera_matrix
+from methods.vision.texts import fields_of
 
 # The colour cameras' projection matrices: KITTI 2015 and raw, then KITTI 2012.
 KITTI_KEYS = (("P_rect_02", "P_rect_03"), ("P2", "P3"))
@@ -45,7 +46,7 @@ def calibration_for(path: Path, stem: str, size: tuple[int, int]) -> Calibration
 
 def read_calibration(path: Path) -> Calibration:
     """Middlebury's and ETH3D's calib.txt, KITTI's, or P1 and P2 as OpenCV stores them."""
-    text = read_text(path)
+    text = read_text(path, most_mib=1)
     try:
         rig = _opencv(text) if "opencv-matrix" in text else _key_values(text)
         numbers = [*rig.K.flat, rig.baseline, rig.doffs]
@@ -64,7 +65,7 @@ def _key_values(text: str) -> Calibration:
     entries = dict(re.findall(r"^[ \t]*(\w+)[ \t]*[=:](.*)$", text, re.MULTILINE))
 
     def numbers(key: str, *shape: int) -> np.ndarray:
-        return np.array(re.sub(r"[\[\];]", " ", entries[key]).split(), float).reshape(shape)
+        return np.array(fields_of(entries[key]), float).reshape(shape)
 
     for left, right in KITTI_KEYS:
         if left in entries:
@@ -79,7 +80,9 @@ def _key_values(text: str) -> Calibration:
 
 
 def _opencv(text: str) -> Calibration:
-    storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+    storage = cv2.FileStorage(
+        text.lstrip().expandtabs(), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY
+    )
     return _from_projections(storage.getNode("P1").mat(), storage.getNode("P2").mat())
 
 

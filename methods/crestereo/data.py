@@ -12,7 +12,7 @@ from methods.crestereo.augment import augment
 from methods.crestereo.layouts import find_pairs
 from methods.crestereo.pairs import BuiltinPair, PairFiles
 from methods.crestereo.settings import Augmentation, StereoSettings, StereoSource
-from methods.tools.sources import Finder, Found, of_split, spread
+from methods.tools.sources import Finder, Found, described, of_split, spread
 from methods.vision.images import channels_first
 from methods.vision.scenes import SCENE_COUNTS, Split
 
@@ -48,6 +48,9 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def describe(self, index: int) -> str:
+        return described(self.name, self.pairs[index])
 
     def sample(self, index: int, rng: np.random.Generator) -> Crop:
         stored = self.pairs[index]

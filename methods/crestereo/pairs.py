@@ -1,6 +1,5 @@
 """A stereo pair in memory, and the two places it can come from: files, or a built-in scene."""
 
-import json
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -8,10 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from common import UserError
-from common.files import read_text
 from methods.vision.images import decode, read_image, size_text
 from methods.vision.labels import MissingSetting, read_label, read_map
 from methods.vision.scenes import Split, builtin_scene
+from methods.vision.texts import read_json
 
 Encoding = Literal["plain", "middlebury2003", "middlebury2006", "sintel", "falling_things"]
 
@@ -108,7 +107,7 @@ class PairFiles(NamedTuple):
 @lru_cache(maxsize=1024)
 def _focal_length(path: Path) -> float:
     try:
-        return float(json.loads(read_text(path))["camera_settings"][0]["intrinsic_settings"]["fx"])
+        return float(read_json(path)["camera_settings"][0]["intrinsic_settings"]["fx"])
     except (ValueError, LookupError, TypeError):
         raise UserError(f"{path} has no camera_settings[0].intrinsic_settings.fx") from None
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from common import UserError, logger
-from common.mixture import generator
+from common.batches import generator
 from methods.moge.samples import PointSet
 from methods.moge.settings import TERMS, MoGeSource, PointSettings
 from methods.tools.sources import Finder

@@ -16,7 +16,7 @@ from methods.moge.segments import read_segments, scored_segments
 from methods.moge.settings import TERMS, MoGeSource, PointSettings
 from methods.moge.surfaces import depth_normals
 from methods.moge.views import View, Warp, centred_view, random_view
-from methods.tools.sources import BUILTIN
+from methods.tools.sources import BUILTIN, described
 from methods.vision.images import channels_first
 from methods.vision.intrinsics import frame_intrinsics
 from methods.vision.rgbd import BuiltinFrame, Frame
@@ -73,6 +73,9 @@ class PointSet:
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def describe(self, index: int) -> str:
+        return described(self.name, self.frames[index])
 
     def read(self, index: int, size: tuple[int, int] | None = None) -> tuple[Frame, np.ndarray]:
         """In metres if it is metric, and with its normalised K. `size` is for built-in scenes."""

@@ -1,6 +1,5 @@
 """The benchmarks' segmentation.png: an id for each pixel, with the names in a text field."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from common import UserError
 from methods.vision.labels import png_text, read_map
 from methods.vision.rgbd import BuiltinFrame, FrameFiles
+from methods.vision.texts import parse_json
 
 NO_OBJECTS = ("undefined", "unannotated", "background", "sky")
 
@@ -18,7 +18,9 @@ def read_segments(frame: FrameFiles | BuiltinFrame) -> tuple[np.ndarray | None, 
     if not (path := Path(frame.image).with_name("segmentation.png")).exists():
         return None, {}
     try:
-        names = {name: int(number) for name, number in json.loads(png_text(path)["labels"]).items()}
+        names = {
+            name: int(number) for name, number in parse_json(png_text(path)["labels"], path).items()
+        }
     except (KeyError, ValueError, AttributeError, TypeError):
         raise UserError(f"{path} has no text field 'labels' with the segments' ids") from None
     return read_map(path), names

@@ -16,13 +16,14 @@ from methods.mvsplat.scene import Frame, Scene, checked
 from methods.vision.cameras import camera_matrix
 from methods.vision.finding import files_by_stem, in_natural_order
 from methods.vision.images import IMAGE_SUFFIXES, read_image, write_png
+from methods.vision.texts import fields_of, read_json
 
 OPENGL = np.diag([1.0, -1, -1, 1])  # its y points up and its z back
 
 
 def open_transforms(path: Path) -> Scene:
     try:
-        content = json.loads(read_text(path))
+        content = read_json(path)
         listed = sorted(content["frames"], key=lambda entry: in_natural_order(entry["file_path"]))
         files = [_image_file(path.parent, entry["file_path"]) for entry in listed]
         frames = [
@@ -32,11 +33,9 @@ def open_transforms(path: Path) -> Scene:
         ]
         given = "near" in content and "far" in content and content["near"] > 0
         bounds = (float(content["near"]), float(content["far"])) if given else None
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except KeyError as error:
         raise UserError(f"{path} has no {error}") from None
-    except (TypeError, ValueError, AttributeError, ZeroDivisionError):
+    except (TypeError, ValueError, AttributeError, ArithmeticError, IndexError):
         raise UserError(f"{path} does not hold a list of 'frames' with 4x4 matrices") from None
     return checked(str(path), frames, len(listed))._replace(bounds=bounds)
 
@@ -44,7 +43,8 @@ def open_transforms(path: Path) -> Scene:
 def _image_file(folder: Path, name: str) -> Path | None:
     """Blender's names have no suffix."""
     stem = folder / name.replace("\\", "/")
-    return next(filter(Path.is_file, (Path(f"{stem}{end}") for end in ("", *IMAGE_SUFFIXES))), None)
+    ends = "", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)
+    return next(filter(Path.is_file, (Path(f"{stem}{end}") for end in ends)), None)
 
 
 def _frame(number: int, file: Path, entry: dict[str, Any]) -> Frame:
@@ -90,8 +90,8 @@ def open_realestate(path: Path) -> Scene:
     """A video's address, then a row for each frame. Its image is named by the row's timestamp."""
     images, frames, rows = files_by_stem(path.with_suffix(""), IMAGE_SUFFIXES), [], 0
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        stamp, *values = line.replace(",", " ").split() or [""]
-        if not values and not stamp.isdecimal():
+        stamp, *values = fields_of(line) or [""]
+        if not stamp.isdecimal() and not (rows and values):  # the address, a header or a blank
             continue
         try:
             camera = camera_of(np.array(values, float).reshape(18))

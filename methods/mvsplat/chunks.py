@@ -1,9 +1,13 @@
 """The authors' .torch chunks. Only the frames that are asked for are read, and no code is run."""
 
 import collections
+import io
 import math
+import os
 import pickle
+import struct
 import zipfile
+import zlib
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,24 +49,39 @@ class _Unpickler(pickle.Unpickler):
 @lru_cache(maxsize=32)
 def chunk_scenes(path: str) -> dict[str, dict[str, Any]]:
     try:
-        with zipfile.ZipFile(path) as archive, archive.open(f"{_root(archive)}/data.pkl") as file:
-            return {str(scene["key"]): scene for scene in _Unpickler(file).load()}
+        listed = _Unpickler(io.BytesIO(_member(path, "data.pkl"))).load()
+        return {str(scene["key"]): scene for scene in listed}
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise UserError(f"{path} is not a whole chunk of scenes: {error}") from None
 
 
-def _root(archive: zipfile.ZipFile) -> str:
-    return archive.filelist[0].filename.partition("/")[0]
+@lru_cache(maxsize=32)
+def _members(path: str) -> dict[str, zipfile.ZipInfo]:
+    """Kept, since listing a chunk's thousands of frames takes longer than reading six."""
+    with zipfile.ZipFile(path) as archive:
+        return {member.filename.partition("/")[2]: member for member in archive.filelist}
+
+
+def _member(path: str, name: str) -> bytes:
+    """torch compresses nothing, so a member is a stretch of the file."""
+    member = _members(path)[name]
+    with open(path, "rb") as file:
+        file.seek(member.header_offset)
+        file.seek(sum(struct.unpack("<26xHH", file.read(30))), os.SEEK_CUR)  # name and padding
+        stored = file.read(min(member.file_size, os.path.getsize(path)))
+    if zlib.crc32(stored) != member.CRC:
+        raise ValueError(f"the checksum of {name} is wrong")
+    return stored
 
 
 def _values(path: str, tensor: _Tensor) -> np.ndarray:
     try:
-        with zipfile.ZipFile(path) as archive:
-            stored = archive.read(f"{_root(archive)}/data/{tensor.member}")
-        size = np.dtype(tensor.dtype).itemsize
-        strides = [size * stride for stride in tensor.strides] if math.prod(tensor.shape) else None
+        stored, size = _member(path, f"data/{tensor.member}"), np.dtype(tensor.dtype).itemsize
+        if (count := math.prod(tensor.shape)) * size > len(stored):
+            raise ValueError("a tensor declares more values than are stored")
+        strides = [size * stride for stride in tensor.strides] if count else None
         return np.ndarray(tensor.shape, tensor.dtype, stored, size * tensor.offset, strides)
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+    except (OSError, KeyError, ValueError, TypeError, AttributeError, struct.error) as error:
         raise UserError(f"{path} is cut short or damaged: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """COLMAP's sparse models, as text or binary."""
 
+import os
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -41,7 +42,7 @@ def open_scene(model: Path, images: Path) -> Scene:
             for number, (name, camera, pose) in enumerate(shots)
             if (file := images / name.replace("\\", "/")).is_file()
         ]
-    except (struct.error, ValueError, LookupError):
+    except (struct.error, ValueError, LookupError, ArithmeticError):
         raise UserError(f"{path} is cut short, or not a COLMAP model") from None
     return checked(str(path), frames, len(shots))
 
@@ -99,5 +100,5 @@ def _binary_shots(path: Path) -> Iterator[Shot]:
     for _ in range(struct.unpack_from("<Q", raw)[0]):
         _, *pose, camera = struct.unpack_from("<i7di", raw, at)
         end = raw.index(b"\0", at + 64)
-        yield raw[at + 64 : end].decode(), camera, pose
+        yield os.fsdecode(raw[at + 64 : end]), camera, pose
         at = end + 9 + 24 * struct.unpack_from("<Q", raw, end + 1)[0]

@@ -1,6 +1,5 @@
 """From the data settings to training examples and validation sets."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from common import Mixture, UserError, logger
-from common.files import read_text
-from common.mixture import AUGMENTATION, generator
+from common.batches import generator
 from methods.mvsplat import frames, samplers
 from methods.mvsplat.finding import builtin_scenes, find_scenes
 from methods.mvsplat.loss import Example
 from methods.mvsplat.matching import depth_bounds
 from methods.mvsplat.scene import Scene, StoredScene
 from methods.mvsplat.settings import SceneSource, SplatSettings, Variant
-from methods.tools.sources import Finder, Found, of_split, spread
+from methods.tools.sources import Finder, Found, described, of_split, spread
+from methods.vision.texts import read_json
 
 VIEWS = 4  # a purpose of random numbers, beside the mixture's own
 KEPT_PIXELS = 2**24  # of prepared frames, in each loader process: a small set is read only once
@@ -42,6 +41,9 @@ class SceneSet:
 
     def __len__(self) -> int:
         return len(self.scenes)
+
+    def describe(self, index: int) -> str:
+        return described(self.name, self.scenes[index])
 
     def use_index(self) -> "SceneSet":
         if path := self.source.evaluation_index:
@@ -144,7 +146,7 @@ def places_of(scene: Scene, numbers: list[int]) -> list[int]:
 
 def _read_index(path: Path) -> dict[str, samplers.Choice]:
     try:
-        entries = json.loads(read_text(path)).items()
+        entries = read_json(path).items()
         return {
             key: ([*map(int, e["context"])], [*map(int, e["target"])]) for key, e in entries if e
         }
@@ -167,12 +169,12 @@ class Stream(Mixture):
     def gaps(self, done: int) -> tuple[int, int]:
         return samplers.gap_range(self.cfg, done, self.steps)
 
-    def __getitem__(self, position: int) -> Example:
-        (number, index), done = self.locate(position), position // self.total_batch
-        fewest, most = sorted(self.cfg.context)
+    def read(
+        self, source: SceneSet, index: int, position: int, rng: np.random.Generator
+    ) -> Example:
+        done, (fewest, most) = position // self.total_batch, sorted(self.cfg.context)
         views = int(generator(self.seed, VIEWS, done).integers(fewest, most + 1))
-        rng = generator(self.seed, AUGMENTATION, position)
-        return self.sources[number].sample(index, rng, views, self.gaps(done))
+        return source.sample(index, rng, views, self.gaps(done))
 
 
 def finder(cfg: SplatSettings, variant: Variant) -> Finder[SceneSource]:
@@ -193,10 +195,19 @@ def load_data(cfg: SplatSettings, variant: Variant) -> tuple[list[SceneSet], lis
         for part in finder(cfg, variant).for_a_run(cfg)
     )
     for each in training:
-        for index in spread(len(each), 3):
-            each.sample(
-                index, np.random.default_rng(0), max(cfg.views.context), cfg.views.gap_start
-            )
+        _require_a_sample(each)
     for each in map(SceneSet.use_index, validation):
         logger.info(f"Validation on {each.name}: {len(each)} scenes, and {each.left_out} left out")
     return training, validation
+
+
+def _require_a_sample(scenes: SceneSet) -> None:
+    """A fault in all scenes is one of the settings. Single bad scenes are replaced in training."""
+    views, problems = scenes.cfg.views, []
+    for index in spread(len(scenes), 5):
+        try:
+            scenes.sample(index, np.random.default_rng(0), max(views.context), views.gap_start)
+            return
+        except UserError as error:
+            problems.append(error)
+    raise problems[0]

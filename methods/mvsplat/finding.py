@@ -1,6 +1,6 @@
 """Finding scenes below a folder, and the built-in ones."""
 
-import json
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from methods.mvsplat import camera_files, chunks, colmap
 from methods.mvsplat.scene import Frame, Scene, StoredScene
 from methods.vision.finding import subfolder, walk
 from methods.vision.scenes import SCENE_COUNTS, Split, builtin_scene
+from methods.vision.texts import fields_of, read_json
 
 BUILTIN_FRAMES, BUILTIN_BOUNDS = 9, (1.8, 100.0)
 
@@ -64,23 +65,20 @@ def _scenes_in(folder: Path, names: list[str], root: Path) -> Iterator[StoredSce
 
 
 def _is_realestate(path: Path) -> bool:
-    return any(
-        len(line.replace(",", " ").split()) == 19 for line in read_text(path).split("\n", 4)[:4]
-    )
+    rows = filter(None, map(fields_of, read_text(path).split("\n")))
+    return any(len(row) == 19 for row in itertools.islice(rows, 4))
 
 
 def _chunk_index(folder: Path, names: list[str]) -> dict[str, str]:
     """Each scene's chunk. The index may list chunks that were not downloaded."""
-    present = {name for name in names if name.endswith(".torch")}
+    present = {name for name in names if name.lower().endswith(".torch")}
     if not present or "index.json" not in names:
         return {
             key: name for name in sorted(present) for key in chunks.chunk_scenes(f"{folder}/{name}")
         }
     try:
         return {
-            key: name
-            for key, name in json.loads(read_text(folder / "index.json")).items()
-            if name in present
+            key: name for key, name in read_json(folder / "index.json").items() if name in present
         }
     except (ValueError, AttributeError, TypeError):
         raise UserError(

@@ -15,6 +15,7 @@ import numpy as np
 
 from common import Processes, UserError, join_processes, logger
 from common.config import OVERRIDE, describe, override
+from common.errors import printable
 from common.files import atomic_write
 from common.typed import convert
 from methods.tools.sources import BUILTIN, Found, spread
@@ -154,8 +155,9 @@ def most_common(counts: Counter[str]) -> str:
 def conclude_check(lines: list[str], faults: list[str], out: Path) -> None:
     """For `check`: write report.txt, and raise a UserError if there are faults."""
     verdict = "unfit to train on:\n" + "\n".join(faults) if faults else "fit to train on"
+    report = [*lines, f"The data is {verdict}"]
     with atomic_write(out / "report.txt") as file:
-        file.write("\n".join([*lines, f"The data is {verdict}\n"]).encode(errors="replace"))
+        file.write("".join(f"{printable(line)}\n" for line in report).encode())
     if faults:
         raise UserError(f"the data is {verdict}")
     logger.info(f"The data is {verdict}. Look at the pictures in {out}")

@@ -4,10 +4,12 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch.utils.data import default_collate
 
 from common import Processes, UserError, logger
 from common.batches import load_batches
@@ -32,13 +34,20 @@ def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]
     """
     mine = range(processes.rank, len(samples), processes.count)
     workers = min(num_workers, len(mine) // 4)
-    with closing(load_batches(samples, 1, mine, processes.device, workers)) as batches:
-        for batch in batches:
+    with closing(load_batches(partial(_alone, samples), mine, processes.device, workers)) as loaded:
+        for batch, _ in loaded:
             if processes.signalled:
                 break
             yield batch
     if processes.stop_requested():
         raise Interrupted
+
+
+def _alone(samples: Any, index: int) -> tuple[Any, None]:
+    try:
+        return default_collate([samples[index]]), None
+    except UserError as error:
+        return error, None
 
 
 class Tally:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from common import Positive, UserError, logger
+from methods.tools.packed import Packed
 
 BUILTIN = "builtin"
 MOST_HELD_OUT = 100  # samples scored per source: validation must stay cheap beside an epoch
@@ -75,18 +76,20 @@ class Finder(Generic[S]):
 
     def for_a_run(self, cfg: Any) -> tuple[list[Found], list[Found]]:
         """Training and validation; with no validation path, a share of each source is held out."""
-        if cfg.validation_data_path:
-            return self.training(cfg.training_data_path), self.validation(cfg.validation_data_path)
         training, validation = [], []
         for name, source, samples in self.training(cfg.training_data_path):
+            held: Sequence[Any] = []
             if source.path == BUILTIN:
                 held = self.builtin(source, "validation")
-            else:
+            elif not cfg.validation_data_path:
                 scenes, names = [s.scene for s in samples], [s.name for s in samples]
                 parts = hold_out(scenes, names, cfg.validation_share)
                 samples, held = ([samples[i] for i in part] for part in parts)
+            samples = samples if source.path == BUILTIN else Packed(samples)
             training.append(Found(name, source, samples))
             validation += [Found(name, source, held)] if held else []
+        if cfg.validation_data_path:
+            return training, self.validation(cfg.validation_data_path)
         if not validation:
             logger.warning("Too few samples to hold any out: validation scores the training data")
         return training, validation or training
@@ -100,6 +103,12 @@ class Finder(Generic[S]):
             )
             for name, s in named_sources(self.kind, setting).items()
         ]
+
+
+def described(source_name: str, stored: Any) -> str:
+    """A sample's files; where it has none or many, its name."""
+    files = (getattr(stored, field, None) for field in ("left", "right", "image", "label", "mask"))
+    return " + ".join(filter(None, files)) or f"{source_name}/{stored.name}"
 
 
 def of_split(samples: list[T], source: Source, key: str, usual: str) -> list[T]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from common import Mixture
-from common.mixture import AUGMENTATION, generator
+from common.batches import generator
 
 SIZE = 4  # a purpose of random numbers, beside the mixture's own
 
@@ -24,9 +24,6 @@ class SizedMixture(Mixture):
         super().__init__(sources, seed)
         self.total_batch, self.draw_size = total_batch, draw_size
 
-    def __getitem__(self, position: int) -> Any:
-        number, index = self.locate(position)
+    def read(self, source: Any, index: int, position: int, rng: np.random.Generator) -> Any:
         size = self.draw_size(generator(self.seed, SIZE, position // self.total_batch))
-        return self.sources[number].sample(
-            index, generator(self.seed, AUGMENTATION, position), size
-        )
+        return source.sample(index, rng, size)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from common import Run, UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
-from common.resume import epoch_files
+from common.resume import newest_checkpoint
 from common.typed import convert, nearest
 
 
@@ -64,10 +64,9 @@ def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) 
 
 def starting_weights(run: Run) -> str | None:
     """The WEIGHTS from which a script can tell its variant, before it builds the model."""
-    loadmodel, latest = run.cfg.loadmodel, run.folder / "models" / "latest.pth"
-    saved = [*([latest] if latest.exists() else []), *epoch_files(latest.parent).values()]
+    loadmodel, (saved, _) = run.cfg.loadmodel, newest_checkpoint(run.folder / "models")
     if saved or not loadmodel:
-        return str(saved[0]) if saved else run.cfg.pretrained
+        return str(saved) if saved else run.cfg.pretrained
     return None if loadmodel == "latest" or loadmodel.isdecimal() else loadmodel
 
 
@@ -133,7 +132,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
         with safetensors.safe_open(path, "pt") as file:
             config = json.loads((file.metadata() or {}).get("config", "{}"))
         tensors = safetensors.torch.load_file(path)
-    except (safetensors.SafetensorError, ValueError):
+    except (safetensors.SafetensorError, ValueError, RecursionError):
         raise UserError(f"{path} is cut short or damaged; use another copy") from None
     return {"state_dict": tensors, "config": config, "format_version": 1}
 

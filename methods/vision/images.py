@@ -1,10 +1,14 @@
 """Pictures in and out. Images are RGB (H, W, 3) uint8, turned as their EXIF tag says."""
 
+import io
+import struct
+import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image, TiffImagePlugin
 
 from common import UserError
 from common.files import atomic_write, read_bytes
@@ -14,6 +18,39 @@ cv2.setNumThreads(0)
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
+MOST_PIXELS = 2**28  # 16384 × 16384
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we refuse those
+TIFF_WIDTH, TIFF_HEIGHT, TIFF_BITS = 256, 257, 258  # tags
+
+
+def require_few_pixels(path: Path | str, pixels: float) -> None:
+    if pixels > MOST_PIXELS:
+        raise UserError(f"{path} declares more than the limit of {MOST_PIXELS:,} pixels")
+
+
+def header_of(path: Path | str, raw: bytes) -> Image.Image | None:
+    """A picture with no pixel decoded yet, and of a tolerable size. None: a TIFF of numbers."""
+    try:
+        try:
+            header = Image.open(io.BytesIO(raw))
+        except Image.UnidentifiedImageError:
+            file = io.BytesIO(raw)
+            tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if b"+" in raw[:4] else 8))
+            file.seek(tags.next or 0)
+            tags.load(file)
+            require_few_pixels(path, int(tags[TIFF_WIDTH]) * int(tags[TIFF_HEIGHT]))
+            return None
+    except Image.DecompressionBombError:
+        require_few_pixels(path, np.inf)
+    except (OSError, SyntaxError, ValueError, LookupError, TypeError, OverflowError, struct.error):
+        raise _damaged(path) from None
+    require_few_pixels(path, header.width * header.height)
+    return header
+
+
+def _damaged(path: Path | str) -> UserError:
+    return UserError(f"{path} is cut short, damaged or not an image; replace or remove it")
 
 
 def decode(path: Path | str, raw: bytes | None = None) -> np.ndarray:
@@ -22,13 +59,20 @@ def decode(path: Path | str, raw: bytes | None = None) -> np.ndarray:
     Images and labels both come through here, so one rule for EXIF rotation holds for both.
     `imdecode` refuses a cut JPEG, which `imread` would pad with grey.
     """
-    stored = np.frombuffer(read_bytes(Path(path)) if raw is None else raw, np.uint8)
+    raw = read_bytes(Path(path)) if raw is None else raw
+    header = header_of(path, raw)
     try:
-        pixels = cv2.imdecode(stored, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error:
+        tiff = isinstance(header, TiffImagePlugin.TiffImageFile) and header
+        if tiff and tiff.mode in ("RGBA", "LA", "CMYK") and max(tiff.tag_v2[TIFF_BITS]) == 8:
+            # OpenCV would multiply the colours by alpha. Pillow turns a TIFF by itself.
+            return np.asarray(tiff.convert("RGB"))[..., ::-1].copy()
+        pixels = cv2.imdecode(
+            np.frombuffer(raw, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+        )
+    except (cv2.error, OSError, ValueError):
         pixels = None
     if pixels is None:
-        raise UserError(f"{path} is cut short, damaged or not an image; replace or remove it")
+        raise _damaged(path)
     return pixels
 
 

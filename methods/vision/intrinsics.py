@@ -1,6 +1,5 @@
 """An RGB-D frame's camera: typed, in a file, or the one that its dataset is known to have."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from common.files import read_text
 from methods.vision.cameras import camera_matrix
 from methods.vision.labels import MissingSetting, read_map
 from methods.vision.rgbd import BuiltinFrame, FrameFiles
+from methods.vision.texts import fields_of, read_json
 
 CAMERA_SUFFIXES = (".txt", ".json", ".npy")
 # fx, fy, cx, cy as their makers give them, with the first pixel's centre at 0; the image's width.
@@ -101,10 +101,15 @@ def read_intrinsics(file: str) -> tuple[float, float, float, float]:
 def _numbers(path: Path) -> Any:
     if path.suffix.lower() == ".npy":
         return read_map(path)
-    text = read_text(path)
     if path.suffix.lower() != ".json":
-        return re.findall(r"[^\s,;\[\]]+", re.sub("#.*", "", text))
-    if not isinstance(content := json.loads(text), dict):
+        rows = map(fields_of, re.sub("#.*", "", read_text(path, most_mib=1)).split("\n"))
+        first, *others = filter(None, rows)
+        if {"fx", "fy", "cx", "cy"} <= set(names := [name.lower() for name in first]):  # a header
+            (row,) = others
+            named = dict(zip(names, row, strict=True))
+            return [named[key] for key in ("fx", "fy", "cx", "cy")]
+        return [field for row in (first, *others) for field in row]
+    if not isinstance(content := read_json(path), dict):
         return content
     if "fx" in content:
         return [content[key] for key in ("fx", "fy", "cx", "cy")]

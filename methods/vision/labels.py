@@ -1,19 +1,23 @@
 """Maps of one number per pixel (disparity, depth), from PFM, NumPy, PNG and TIFF files."""
 
 import io
+import math
 import re
 import zipfile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import Image
+from numpy.lib import format as npy
 
 from common import UserError
 from common.files import atomic_write, read_bytes
-from methods.vision.images import decode
+from methods.vision.images import decode, header_of, require_few_pixels
 
 LABEL_SUFFIXES = (".pfm", ".npy", ".npz", ".png", ".pgm", ".tif", ".tiff")
-_PFM_HEADER = re.compile(rb"(P[fF])\s+(\d+)\s+(\d+)\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \t]*\r?\n")
+_PFM_HEADER = re.compile(
+    rb"(P[fF])\s+(\d{1,20})\s+(\d{1,20})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \t]*\r?\n"
+)
 
 
 class MissingSetting(UserError):
@@ -61,7 +65,7 @@ def png_text(path: Path) -> dict[str, str]:
     if b"tEXt" not in (raw := read_bytes(path)):
         return {}
     try:
-        return dict(getattr(Image.open(io.BytesIO(raw)), "text", {}))
+        return dict(getattr(header_of(path, raw), "text", {}))
     except (OSError, SyntaxError, ValueError):
         raise UserError(f"{path} is cut short or damaged; replace or remove it") from None
 
@@ -73,6 +77,7 @@ def read_pfm(path: Path) -> np.ndarray:
         raise UserError(f"{path} does not start with a PFM header")
     shape = int(header[3]), int(header[2]), 3 if header[1] == b"PF" else 1
     count, found = shape[0] * shape[1] * shape[2], len(raw) - header.end()
+    require_few_pixels(path, shape[0] * shape[1])
     if not count or found < 4 * count or raw[header.end() + 4 * count :].strip():
         raise UserError(f"{path} is cut or damaged: {found} bytes of data, expected {4 * count}")
     values = np.frombuffer(raw, "<f4" if header[4] == b"-" else ">f4", count, header.end())
@@ -80,14 +85,22 @@ def read_pfm(path: Path) -> np.ndarray:
 
 
 def _read_numpy(path: Path) -> np.ndarray:
+    file: IO[bytes] = io.BytesIO(raw := read_bytes(path))
     try:
-        content = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False)
-        arrays = [content] if isinstance(content, np.ndarray) else list(content.values())
-    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile):
+        if raw.startswith(b"PK"):
+            archive = zipfile.ZipFile(file)
+            if len(names := archive.namelist()) != 1:
+                raise UserError(f"{path} holds {len(names)} arrays; a label file must hold one")
+            file = archive.open(names[0])
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        require_few_pixels(path, math.prod(shape) * max(1, dtype.itemsize // 8))
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+    except UserError:
+        raise
+    except Exception:  # the archive, the header's parser and the array each have their own kinds
         raise UserError(f"{path} is cut short, damaged or not a plain NumPy array") from None
-    if len(arrays) != 1:
-        raise UserError(f"{path} holds {len(arrays)} arrays; a label file must hold one")
-    return arrays[0]
 
 
 def write_npy(path: Path, values: np.ndarray) -> None:

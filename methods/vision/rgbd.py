@@ -9,7 +9,7 @@ import numpy as np
 from common import UserError
 from common.files import read_bytes
 from methods.vision.cameras import camera_matrix, pixel_rays
-from methods.vision.images import read_image, require_same_view, size_text
+from methods.vision.images import read_image, require_few_pixels, require_same_view, size_text
 from methods.vision.labels import MissingSetting, png_text, read_map, scaled
 from methods.vision.scenes import Split, View, builtin_scene
 
@@ -82,6 +82,7 @@ def _read_hypersim(path: Path) -> np.ndarray:
         raise UserError(f"reading {path} needs h5py: pip install h5py") from None
     try:
         with h5py.File(io.BytesIO(read_bytes(path))) as file:
+            require_few_pixels(path, file["dataset"].size)
             lengths = np.asarray(file["dataset"], np.float32)
         height, width = lengths.shape
     except (OSError, KeyError, ValueError):

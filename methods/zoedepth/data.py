@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from common import Mixture, UserError
-from methods.tools.sources import BUILTIN, Finder, Found, spread
+from methods.tools.sources import BUILTIN, Finder, Found, described, spread
 from methods.vision.images import channels_first
 from methods.vision.rgbd import Frame
 from methods.vision.rgbd_sources import Frames, builtin_frames, source_frames
@@ -65,6 +65,9 @@ class DepthSet:
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def describe(self, index: int) -> str:
+        return described(self.name, self.frames[index])
 
     def benchmark(self, index: int) -> Protocol | None:
         return BENCHMARKS.get(self.source.benchmark or self.frames[index].dataset or "none")

@@ -104,7 +104,7 @@ def test_the_recipes_rates():
 
 def test_a_step_has_one_size_and_the_token_count_waits_for_its_phase(tmp_path):
     mixture = stream(str(frames(tmp_path, 2.0)))
-    sizes = [mixture[position].depth.shape for position in range(12)]
+    sizes = [mixture.draw(position)[0].depth.shape for position in range(12)]
     assert sizes[::2] == sizes[1::2] and len(set(sizes)) == 6
     counts = [mixture.num_tokens(step, 3) for step in range(1, 200)]
     assert counts[:3] == [4, 4, 4] and set(counts[3:]) <= set(range(4, 41)) and max(counts) == 40
@@ -114,7 +114,9 @@ def test_an_image_with_no_label_adds_nothing_and_a_whole_batch_of_them_is_harmle
     data = frames(tmp_path, np.linspace(1, 3, 40), count=2)
     save(data / "depth/1.npy", np.zeros((30, 40)))
     mixture = stream(MoGeSource(str(data), label_type="A"), validation_data_path="builtin")
-    empty, labelled = sorted((mixture[0], mixture[1]), key=lambda sample: sample.weights.any())
+    empty, labelled = sorted(
+        (mixture.draw(0)[0], mixture.draw(1)[0]), key=lambda sample: sample.weights.any()
+    )
     model = MoGe(TINY)
 
     def loss(*samples):

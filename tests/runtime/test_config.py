@@ -101,7 +101,7 @@ def test_a_file_as_editors_save_it(load, encoding, newline):
         ("data: {weight: 1}", "data needs a 'path'"),
         ("base: cfg.yaml", "its own base"),
         ("base: lost.yaml", "cannot read .*lost.yaml"),
-        ("names: &a [*a]", "alias inside its own anchor"),
+        ("names: &a [*a]", "over 32 levels"),
         ("seed: !!python/object/apply:os.getpid []", "seed must be a whole number"),
     ],
 )

@@ -29,7 +29,7 @@ def test_without_weights_one_pass_holds_every_sample_once():
 def test_a_sample_depends_on_seed_and_position_alone():
     def stream(seed, positions):
         mixture = Mixture([Points(5), Points(9)], seed)
-        return {position: mixture[position].x.tobytes() for position in positions}
+        return {position: mixture.draw(position)[0].x.tobytes() for position in positions}
 
     assert stream(0, range(60)) == stream(0, reversed(range(60)))
     assert len(set(stream(0, range(60)).values())) == 60  # augmented anew in every pass

@@ -3,7 +3,6 @@
 import os
 import pty
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,7 +12,7 @@ import torch
 
 import common
 from tests.support.folders import assert_same_run, checkpoint, series
-from tests.support.launch import Job, call, launch
+from tests.support.launch import Job, call, free_port, launch, node_options
 from tests.support.paths import ROOT
 
 TOY = ("-m", "tests.support.toy")
@@ -35,28 +34,22 @@ def test_batchnorm_over_two_ranks_is_batchnorm_over_their_joint_batch(two_ranks,
     assert set(series(two_ranks, "val/count").values()) == {5}
 
 
-def test_two_nodes_are_two_ranks(two_ranks, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        meeting = [
-            "--nnodes=2",
-            "--master_addr=127.0.0.1",
-            f"--master_port={probe.getsockname()[1]}",
-        ]
-
-    def node(rank):  # each with a disk of its own
-        words = (*TOY, f"log_dir={tmp_path / str(rank)}", *STEADY, "batch_size=2")
-        return Job(*words, processes=1, launcher=[*meeting, f"--node_rank={rank}"])
-
-    with node(0) as first, node(1) as second:
-        first.finish(), second.finish()
+def test_two_nodes_train_and_resume_as_two_ranks(two_ranks, tmp_path):
+    for stop in (7, 20):  # each node has a disk of its own
+        words, port = (*TOY, *STEADY, "batch_size=2", f"stop_after_steps={stop}"), free_port()
+        first, second = (
+            Job(*words, f"log_dir={tmp_path}/{n}", processes=1, launcher=node_options(n, port))
+            for n in (0, 1)
+        )
+        with first, second:
+            first.finish(), second.finish()
     assert_same_run(two_ranks, tmp_path / "0")
     assert not (tmp_path / "1").exists()
 
 
 def test_torchruns_own_restart_resumes(two_ranks, tmp_path):
     words = (*TOY, f"log_dir={tmp_path}", *STEADY, "batch_size=2", "crash_once_at=13")
-    assert "after step 10" in launch(*words, processes=2, launcher=["--max-restarts=1"])
+    assert "Resuming from" in launch(*words, processes=2, launcher=["--max-restarts=1"])
     assert_same_run(two_ranks, tmp_path)
 
 

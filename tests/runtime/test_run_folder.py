@@ -1,8 +1,7 @@
 """What a run leaves on disk, and how it goes on from there."""
 
+import json
 import re
-import resource
-import signal
 
 import pytest
 import torch
@@ -17,36 +16,12 @@ from tests.support.folders import (
     series,
 )
 from tests.support.launch import call, refusal
-
-TOY = "tests.support.toy"
-
-
-def train(folder, *words):
-    call(TOY, f"log_dir={folder}", *words)
-    return folder
-
-
-def refused(folder, *words):
-    """The message, having checked that no file was touched."""
-    before = fingerprint(folder)
-    message = refusal(TOY, f"log_dir={folder}", *words)
-    assert fingerprint(folder) == before
-    return message
-
-
-@pytest.fixture
-def whole(tmp_path):
-    return train(tmp_path / "whole")
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
+from tests.support.toy_runs import TOY, refused, train
 
 
 def test_the_folder_holds_what_the_manual_lists(whole):
     names = {"config.yaml", "worklog.txt", "train.events", "metrics.jsonl", "pictures", "models"}
-    assert {path.name for path in whole.iterdir()} == names
+    assert {path.name for path in whole.iterdir()} == {*names, ".lock"}
     assert models(whole) == ["best.pth", *(f"epoch-{n}.pth" for n in (1, 2, 3, 4)), "latest.pth"]
     saved = checkpoint(whole)
     assert [saved[key] for key in ("epoch", "iters", "batch_size", "epoch_size")] == [4, 20, 4, 5]
@@ -95,7 +70,7 @@ def test_a_stop_signal_saves_and_the_rerun_is_exact(accident, precision, run, tm
 
 @pytest.mark.parametrize("step", [0, 10, 20])
 def test_a_crash_in_validation_costs_neither_steps_nor_the_validation(step, whole, run):
-    with pytest.raises(MemoryError):
+    with pytest.raises(ZeroDivisionError):
         train(run, f"crash_in_validation={step}")
     assert step == 0 or checkpoint(run)["iters"] == step
     assert_same_run(whole, train(run))
@@ -199,18 +174,6 @@ def test_loadmodel_of_a_finished_run_says_what_to_do(whole, run):
     assert "raise n_total_epoch" in refused(run, f"loadmodel={whole}")
 
 
-@pytest.mark.parametrize("damage", ["cut", "empty", "flipped"])
-def test_a_damaged_checkpoint_stops_the_run_and_its_remedy_works(damage, whole, run):
-    latest = train(run, "stop_after_steps=12") / "models" / "latest.pth"
-    data = bytearray(latest.read_bytes())
-    weight = checkpoint(run)["state_dict"]["body.0.weight"].numpy().tobytes()
-    data[data.index(weight) + 5] ^= 1
-    latest.write_bytes({"cut": data[:2000], "empty": b"", "flipped": data}[damage])
-    assert f"{latest} is cut short or damaged; move it away" in refused(run)
-    latest.unlink()
-    assert_identical(checkpoint(train(run))["state_dict"], checkpoint(whole)["state_dict"])
-
-
 def test_the_litter_of_a_kill_does_no_harm(whole, run):
     train(run, "stop_after_steps=8")
     (run / "models" / ".latest.pth.tmp").write_bytes(b"half a file")
@@ -218,21 +181,6 @@ def test_the_litter_of_a_kill_does_no_harm(whole, run):
         file.write(b'{"step": 10, "train/lr": 1}\n{"step": 12, "train/lo\0\0')
     assert_same_run(whole, train(run))
     assert models(run) == models(whole)
-
-
-def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(run):
-    train(run, "stop_after_steps=8")
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.getsignal(signal.SIGXFSZ)
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
-    try:
-        message = refusal(TOY, f"log_dir={run}", "log_level=ERROR")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-    assert re.search(r"cannot write .*\.pth: File too large", message)
-    assert checkpoint(run)["iters"] == 8
-    assert models(run) == ["best.pth", "epoch-1.pth", "latest.pth"]
 
 
 def test_another_models_run_folder_is_refused(whole):
@@ -270,6 +218,12 @@ def test_a_run_of_nothing_but_nan_gives_up(run):
 def test_a_total_batch_that_does_not_divide_names_values_that_do(run):
     message = refused(run, "total_batch_size=6")
     assert "total_batch_size=4 or 8, or batch_size=1 or 2 or 3 or 6" in message
+
+
+def test_profile_steps_writes_a_trace_of_that_many_steps_and_changes_nothing(whole, run):
+    trace = json.loads((train(run, "profile_steps=2") / "trace.json").read_text())
+    assert sum(event.get("name") == "aten::_fused_adam_" for event in trace["traceEvents"]) == 2
+    assert_same_run(whole, run)
 
 
 def test_the_log_level_is_a_name_and_never_code(run, capsys):

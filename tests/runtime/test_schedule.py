@@ -12,10 +12,9 @@ def test_the_default_is_the_authors_rate_at_the_last_step_of_each_epoch():
     np.testing.assert_allclose(rates, golden["lr"], rtol=1e-9)
 
 
-@pytest.mark.parametrize("three_phase", [False, True])
 @pytest.mark.parametrize(("steps", "pct_start"), [(100, 0.3), (37, 0.25)])
-def test_one_cycle_is_torchs(three_phase, steps, pct_start):
-    options = {"pct_start": pct_start, "div_factor": 10, "three_phase": three_phase}
+def test_one_cycle_is_torchs(steps, pct_start):
+    options = {"pct_start": pct_start, "div_factor": 10}
     optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
     theirs = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, steps, **options)
     for step in range(1, steps + 1):

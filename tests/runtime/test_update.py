@@ -52,3 +52,13 @@ def test_moments_follow_a_changed_memory_format():
     restore_optimizer(new_adam, deepcopy(old_adam.state_dict()))
     step(old, old_adam), step(new, new_adam)
     torch.testing.assert_close(new.weight, old.weight)
+
+
+def test_the_average_follows_the_weights_but_not_on_a_skipped_step():
+    model = nn.Linear(1, 1, bias=False).requires_grad_(False)
+    model.weight.fill_(0)
+    ema = common.EMA(model, 0.75)
+    model.weight.fill_(1)
+    for norm, expected in ((1.0, 0.25), (torch.nan, 0.25), (torch.inf, 0.25), (0.0, 0.4375)):
+        ema.update(torch.tensor(norm))
+        assert ema.model.weight.item() == expected

@@ -3,6 +3,7 @@
 import os
 import runpy
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,23 @@ from unittest import mock
 from tests.support.paths import ROOT
 
 PATIENCE = 900  # seconds; only a hang comes near it
+
+
+def living_processes():
+    """Each one's parent, by its id."""
+    table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,state="], text=True)
+    rows = map(str.split, table.splitlines())
+    return {int(pid): int(parent) for pid, parent, state in rows if state[0] != "Z"}
+
+
+def node_options(rank, port):
+    return ["--nnodes=2", f"--node_rank={rank}", "--master_addr=127.0.0.1", f"--master_port={port}"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 class Job:
@@ -54,16 +72,19 @@ class Job:
         while not condition():
             assert self.process.poll() is None, f"it ended too soon:\n{self.output}"
             assert time.monotonic() < deadline, f"it hangs:\n{self.output}"
-            time.sleep(0.01)
+            time.sleep(0.002)
 
-    def signal_all(self, number):
-        """The launcher, its ranks and their loader workers, as a scheduler would."""
-        table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
-        parents = dict(map(int, line.split()) for line in table.splitlines())
+    def family(self):
+        """The launcher, its ranks and their loader workers."""
+        parents = living_processes()
         family = [self.process.pid]
         for member in family:
             family += [pid for pid, parent in parents.items() if parent == member]
-        for pid in family:
+        return family
+
+    def signal_all(self, number):
+        """As a scheduler would."""
+        for pid in self.family():
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
 

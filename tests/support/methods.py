@@ -3,6 +3,10 @@
 import math
 from typing import NamedTuple
 
+import pytest
+
+from tests.support.paths import METHODS
+
 
 class Method(NamedTuple):
     headline: str  # the metric that picks best.pth
@@ -41,6 +45,12 @@ KNOWN = {
         predicting=("video_frames=0",),
     ),
 }
+
+# Runs of several processes take minutes per script, so the default suite makes them with one.
+SCRIPTS = [
+    pytest.param(name, marks=() if name == "crestereo" else pytest.mark.slow) for name in METHODS
+]
+PROBE = ("-m", "tests.support.probe")
 
 
 def few_steps(method, folder, *words):

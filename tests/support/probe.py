@@ -1,19 +1,24 @@
 """Runs a training script unchanged, with a fault or a watcher slipped in.
 
-python -m tests.support.probe nan|waits|cuda-waits train_<name> [key=value ...]
+python -m tests.support.probe nan|waits|cuda-waits|samples|linger|crash train_<name> [key=value ...]
 """
 
 import itertools
 import json
 import os
+import signal
 import sys
+import time
+import zlib
 from contextlib import ExitStack
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
 import common
 from bench.waits import device_waits
+from methods.tools import scores
 from tests.support.launch import call
 
 POISONED_PASS = 2
@@ -50,10 +55,59 @@ def watch_steps(begin, end):
     common.Worklog.step = step
 
 
+def print_samples():
+    """Each position of the stream, with a checksum of its sample."""
+    draw = common.Mixture.draw
+
+    def printed(mixture, position):
+        sample, note = draw(mixture, position)
+        checksum = zlib.crc32(b"".join(np.asarray(part).tobytes() for part in sample))
+        print(f"\nposition {position}: {checksum}\n", end="")
+        return sample, note
+
+    common.Mixture.draw = printed
+
+
+def linger_in_validation():
+    """In the second one, with its workers alive, until a signal comes."""
+    shard, validations = scores.shard, itertools.count(1)
+
+    def lingering(samples, processes, num_workers):
+        wait = next(validations) == 2
+        for batch in shard(samples, processes, num_workers):
+            if wait:
+                print("lingering")
+            while wait and not processes.signalled:
+                time.sleep(0.01)
+            yield batch
+
+    scores.shard = lingering
+
+
+def kill_the_last_rank():
+    """After the third step, unless torchrun has restarted the ranks."""
+    log_step = common.Worklog.step
+
+    def step(log, number, *args):
+        first_try = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+        if number == 3 and first_try and log.run.processes.rank == log.run.processes.count - 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        log_step(log, number, *args)
+
+    common.Worklog.step = step
+
+
+FAULTS = {
+    "nan": poison_the_last_rank,
+    "samples": print_samples,
+    "linger": linger_in_validation,
+    "crash": kill_the_last_rank,
+}
+
 if __name__ == "__main__":
     mode, script, *words = sys.argv[1:]
-    if mode == "nan":
-        poison_the_last_rank()
+    if mode in FAULTS:
+        FAULTS[mode]()
     elif mode == "waits":
         stack, seen = ExitStack(), []
         watch_steps(

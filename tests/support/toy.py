@@ -27,7 +27,11 @@ class Config(common.RunConfig):
     signal_at: int | None = None  # SIGTERM to the last rank alone, in this step
     signal_in_validation: int | None = None
     crash_in_validation: int | None = None
-    crash_once_at: int | None = None  # not after torchrun has restarted the ranks
+    unreadable: list[int] = field(default_factory=list)  # these training samples
+    greedy_at: int | None = None  # asks for more memory than there is, in this step
+    crash_once_at: int | None = (
+        None  # SIGKILL to the last rank; not after torchrun has restarted the ranks
+    )
 
 
 class Point(NamedTuple):
@@ -40,6 +44,7 @@ class Points:
     size: int
     name: str = "points"
     weight: float | None = None
+    unreadable: tuple[int, ...] = ()
 
     def __len__(self):
         return self.size
@@ -48,6 +53,8 @@ class Points:
         return self.sample(index, np.random.default_rng(0))
 
     def sample(self, index, rng):
+        if index in self.unreadable:
+            raise common.UserError(f"point {index} is cut short")
         x = np.random.default_rng(index).normal(size=4) + rng.normal(0, 0.1, 4)
         return Point(x.astype(np.float32), np.float32([x[0] * x[1]]))
 
@@ -64,7 +71,7 @@ class Toy(nn.Module):
 
 def main(cfg, run):
     last_rank = run.processes.rank == run.processes.count - 1
-    mixture = common.Mixture([Points(cfg.samples)], cfg.seed)
+    mixture = common.Mixture([Points(cfg.samples, unreadable=cfg.unreadable)], cfg.seed)
     run.plan(len(mixture))
     model = Toy(cfg.dropout).to(run.device)
     optimizer = torch.optim.Adam(model.parameters(), cfg.base_lr, fused=True)
@@ -78,12 +85,12 @@ def main(cfg, run):
         load_into(model, open_weights(checkpoints.start_weights, {}), cfg.strict_load)
     net = common.distribute(model, run)
     guard = common.StepGuard(model, optimizer)
-    batches = log.timed(common.train_batches(mixture, run))
+    batches = common.train_batches(mixture, run)
     log.open(done, mixture, optimizer)
 
     def validate(step):
         if step == cfg.crash_in_validation:
-            raise MemoryError
+            raise ZeroDivisionError
         if step == cfg.signal_in_validation and last_rank:
             os.kill(os.getpid(), signal.SIGTERM)
         with evaluating(model):
@@ -102,8 +109,11 @@ def main(cfg, run):
             break
         if step == cfg.signal_at and last_rank:
             os.kill(os.getpid(), signal.SIGTERM)
-        if step == cfg.crash_once_at and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-            raise MemoryError
+        first_try = os.getenv("TORCHELASTIC_RESTART_COUNT") == "0"
+        if step == cfg.crash_once_at and last_rank and first_try:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if step == cfg.greedy_at:
+            torch.empty(2**50)
         lr = cfg.base_lr * cfg.schedule(step, run.steps, run.epoch_steps)
         common.set_lr(optimizer, lr)
         for micro in range(run.accumulation):

@@ -106,3 +106,65 @@ def test_unknown_values_become_zero(tmp_path):
 def test_what_is_not_a_label_is_refused(name, stored, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read_label(save(tmp_path / name, stored), 1)
+
+
+SMOOTH = np.dstack(np.broadcast_arrays(4 * np.arange(48), 5 * np.arange(32)[:, None], 200)).astype(
+    np.uint8
+)
+
+
+@pytest.mark.parametrize(
+    ("form", "mode"),
+    [
+        *(("TIFF", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "CMYK", "1")),
+        *(("JPEG", mode) for mode in ("RGB", "L", "CMYK")),
+        *(("BMP", mode) for mode in ("RGB", "P")),
+        *(("WEBP", mode) for mode in ("RGB", "RGBA")),
+        ("PNG", "RGBA"),
+        ("PPM", "RGB"),
+    ],
+)
+@pytest.mark.parametrize("turned", [False, True])
+def test_every_kind_of_picture_reads_as_it_is_shown(form, mode, turned, tmp_path):
+    image, exif = Image.fromarray(SMOOTH).convert(mode), Image.Exif()
+    expected = np.asarray(image.convert("RGB"), int)
+    if "A" in mode:
+        image.putalpha(100)
+    if turned and form not in ("BMP", "PPM"):
+        exif[0x0112], expected = 6, np.rot90(expected, -1)
+    options = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}}.get(form, {})
+    found = read_image(save(tmp_path / "a.img", pillow(image, form, exif=exif, **options)))
+    np.testing.assert_allclose(found, expected, atol=3 * (form == "JPEG"))
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16, np.int32, np.float32])
+@pytest.mark.parametrize("turn", [1, 3, 6])
+def test_a_tiff_label_keeps_its_values_and_turns_as_an_image_does(kind, turn, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = turn
+    path = save(tmp_path / "a.TIF", pillow(Image.fromarray(LABEL.astype(kind)), "TIFF", exif=exif))
+    np.testing.assert_array_equal(read_label(path, 1), np.rot90(LABEL, {1: 0, 3: 2, 6: -1}[turn]))
+
+
+def test_a_tiff_of_doubles_is_a_label(tmp_path):
+    np.testing.assert_array_equal(
+        read_label(save(tmp_path / "a.tif", LABEL.astype(float)), 1), LABEL
+    )
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pfm", ".npy", ".npz"])
+def test_a_garbled_label_is_read_or_refused_by_name(suffix, tmp_path):
+    path, rng, refused = tmp_path / f"a{suffix}", np.random.default_rng(0), 0
+    if suffix == ".npz":
+        np.savez_compressed(path, LABEL)
+    else:
+        save(path, LABEL.astype(np.uint16) if suffix == ".png" else LABEL)
+    whole = np.frombuffer(path.read_bytes(), np.uint8)
+    for _ in range(200):
+        garbled = whole.copy()
+        garbled[rng.integers(0, len(whole), 3)] = rng.integers(0, 256, 3)
+        try:
+            assert read_label(save(path, garbled.tobytes()), 1).ndim == 2
+        except UserError as error:
+            refused += path.name in str(error)
+    assert refused

@@ -27,11 +27,14 @@ def test_two_domains_take_turns_and_keep_their_own_size_and_range(tmp_path):
     cfg = DepthSettings(head="routed", training_data_path=[str(rooms), roads, str(halls)])
     stream = Alternation(load_data(cfg, choose_variant(cfg))[0], seed=0, total_batch=4)
     assert len(stream) == 2 * 5
-    seen = [(stream[n].depth.shape, stream[n].depth.max(), stream.domain(n)) for n in range(40)]
+    seen = [
+        (stream.draw(n)[0].depth.shape, stream.draw(n)[0].depth.max(), stream.domain(n))
+        for n in range(40)
+    ]
     indoor = {((1, 24, 32), 2, 0), ((1, 24, 32), 5, 0)}
     assert {entry for n, entry in enumerate(seen) if n // 4 % 2 == 0} == indoor
     assert {entry for n, entry in enumerate(seen) if n // 4 % 2 == 1} == {((1, 16, 48), 30, 1)}
-    assert len({stream[n].colour.tobytes() for n in range(4, 200, 8)}) > 4  # repeats differ
+    assert len({stream.draw(n)[0].colour.tobytes() for n in range(4, 200, 8)}) > 4  # repeats differ
 
 
 def test_two_heads_train_by_label_on_two_ranks_and_resume_exactly(tmp_path):
