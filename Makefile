@@ -3,7 +3,7 @@ BIN := .venv/bin
 GPUS = $(shell $(BIN)/python -c "import torch; print(torch.cuda.device_count())")
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
-.PHONY: setup demo test test-all lint
+.PHONY: setup demo test test-all test-gpu lint
 
 setup: .venv/ready
 
@@ -21,6 +21,15 @@ test: setup
 
 test-all: setup
 	$(PYTEST)
+
+# REFERENCES=DIR compares with the authors' checkouts, at DIR/crestereo and so on.
+test-gpu: setup
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU')"
+	$(BIN)/python -m pytest -m "gpu and not slow"
+	for method in crestereo zoedepth moge birefnet mvsplat; do \
+		$(BIN)/python -m bench $$method --rows bf16 --rounds 2 --json out/bench/$$method.json \
+			$(if $(REFERENCES),--reference $(REFERENCES)/$$method) || exit 1; \
+	done
 
 lint: setup
 	$(BIN)/ruff check .

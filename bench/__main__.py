@@ -13,8 +13,10 @@ import torch
 
 import common
 from bench.compare import ROWS, compare_loaders, compare_steps, ratios
+from bench.fit import count_finetune
 from bench.probes import Figures, peak_gflops
-from bench.workers import Job
+from bench.scale import RUNS, run_at_scale
+from bench.workers import Job, in_a_fresh_process
 from common.files import atomic_write
 
 METHODS = sorted(path.stem for path in Path(__file__).parent.glob("methods/[a-z]*.py"))
@@ -23,6 +25,10 @@ PLAIN_STEPS = (
     "total_batch_size=null minibatch_per_epoch=100000 log_every=100000 save_every_minutes=null "
     "num_workers=0 pretrained=null training_data_path=builtin validation_data_path=null "
     "mixed_precision=false checkpoint_activations=false"
+)
+SCALE_LINE = (
+    "{files:,.0f} files, {steps} steps: {start_seconds:.1f} s to start, {seconds:.3f} s a step, "
+    "{common_share:.2%} in common; {rank_mib:.0f} MiB, and {worker_mib:.0f} in the worker"
 )
 
 
@@ -36,9 +42,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parts = [*ROWS, "loader"]
+    parts = [*ROWS, "loader", "finetune", "scale"]
     parser.add_argument(
-        "--rows", nargs="+", choices=parts, help="default: all on CUDA; else float32 and loader"
+        "--rows",
+        nargs="+",
+        choices=parts,
+        help="default: float32, loader; on CUDA bf16, compile too",
     )
     arguments = parser.parse_intermixed_args()
     if min(arguments.rounds, arguments.threads) < 1:
@@ -111,6 +120,13 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
                 f"loader  {name:13}"
                 + "{median:.1f} samples/s ({least:.1f} to {most:.1f})".format(**rate)
             )
+    if "finetune" in rows:
+        report["finetune"] = count = in_a_fresh_process(count_finetune, job)
+        print("finetune.yaml: {gib:.1f} GiB of live tensors, at batch {batch_size}".format(**count))
+    for files, steps in RUNS if "scale" in rows else ():
+        figures = in_a_fresh_process(run_at_scale, job, files, steps)
+        report.setdefault("scale", []).append(figures)
+        print(SCALE_LINE.format(**figures), flush=True)
     return report
 
 

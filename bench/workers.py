@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -111,12 +112,21 @@ class Worker:
         self.process.join()
 
 
-def _serve(work: Callable[[Job, Orders], None], job: Job, pipe: Connection) -> None:
+def in_a_fresh_process(work: Callable[..., Figures], job: Job, *arguments: Any) -> Figures:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle, (job,)) as pool:
+        return pool.submit(work, job, *arguments).result()
+
+
+def _settle(job: Job) -> None:
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     sys.dont_write_bytecode = True  # the authors' checkout stays as it is
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler's chatter
     torch.set_num_threads(job.threads)
     cv2.setNumThreads(0)
+
+
+def _serve(work: Callable[[Job, Orders], None], job: Job, pipe: Connection) -> None:
+    _settle(job)
     try:
         work(job, Orders(pipe, job.device))
     except ModuleNotFoundError as error:

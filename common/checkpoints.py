@@ -157,6 +157,5 @@ class Checkpoints:
                 path.unlink()
 
     def _wait(self) -> None:
-        errors = [self._writes.pop(0).exception() for _ in list(self._writes)]
-        if error := next(filter(None, errors), None):
+        for error in filter(None, [self._writes.pop(0).exception() for _ in list(self._writes)]):
             raise error

@@ -31,8 +31,10 @@ def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None 
     files = [word for word in words if not OVERRIDE.fullmatch(word)]
     if len(files) > 1 or any(word.startswith("-") for word in files):
         raise UserError(f"expected [CONFIG.yaml] [key=value ...], got: {' '.join(files)}")
-    overrides = [word for word in words if word not in files]
-    return load_config(kind, Path(files[0]) if files else default, overrides)
+    # An installed script also finds the cfgs/ that came with it.
+    places = [root / file for file in files for root in (Path(), default.parents[1])] or [default]
+    path = next(filter(Path.exists, places), places[0])
+    return load_config(kind, path, [word for word in words if word not in files])
 
 
 def load_config(kind: type[C], path: Path, overrides: Sequence[str] = ()) -> C:

@@ -48,7 +48,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with temporary.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(file)
         os.replace(temporary, path)
         folder = os.open(path.parent, os.O_RDONLY)  # the rename must be on disk too
         os.fsync(folder)

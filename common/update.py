@@ -46,11 +46,10 @@ def _average_each_tensor(_: Any, bucket: dist.GradBucket) -> torch.futures.Futur
 
 def freeze(model: nn.Module, names: list[str]) -> None:
     """No gradients for these modules, and no new BatchNorm statistics."""
-    modules = dict(model.named_modules())
+    modules, children = dict(model.named_modules()), dict(model.named_children())
     for name in names:
         if name not in modules:
-            children = ", ".join(name for name, _ in model.named_children())
-            hint = nearest(name, modules) or f"; the top-level ones are {children}"
+            hint = nearest(name, modules) or f"; the top-level ones are {', '.join(children)}"
             raise UserError(f"freeze: the model has no module '{name}'{hint}")
         for layer in modules[name].requires_grad_(False).modules():
             if isinstance(layer, _BatchNorm):

@@ -29,6 +29,19 @@ def _process_state():
     common.logger.handlers, common.logger.propagate = [], True
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """In true float32, which is what the goldens' tolerances are for."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def real():
     if not REAL.is_dir():

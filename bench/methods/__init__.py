@@ -1,7 +1,7 @@
 """Each method's workload, its data files, and how to drive the authors' code.
 
-A module has REFERENCE, LANDMARK (a file of that checkout), VARIANTS, `workload`, `write_data`, and
-a class `Authors`, which imports their code and has `build`, `step` and `samples`.
+A module has REFERENCE, LANDMARK (a file of that checkout), VARIANTS, `workload`, `finetune_keys`,
+`write_data`, and a class `Authors`, which imports their code: `build`, `step` and `samples`.
 """
 
 from collections.abc import Iterator

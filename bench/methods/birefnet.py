@@ -25,6 +25,11 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return ["birefnet/dis5k.yaml", "backbone=swin_tiny", "loss.iou_batch=2", *sizes]
 
 
+def finetune_keys(folder: Path) -> list[str]:
+    """What the published weights would tell, and the recipe's largest sizes."""
+    return ["backbone=swin_large", "image_height=1024", "image_width=1024"]
+
+
 def write_data(folder: Path, variant: str) -> list[str]:
     """2400×1600, as many of DIS5K's photographs are."""
     for number, scene in scenes():

@@ -23,6 +23,11 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return ["crestereo/paper.yaml", *size]
 
 
+def finetune_keys(folder: Path) -> list[str]:
+    """What the published weights would tell, and the recipe's largest sizes."""
+    return []
+
+
 def write_data(folder: Path, variant: str) -> list[str]:
     """Full HD, as in the CREStereo dataset."""
     for number, scene in scenes():

@@ -48,6 +48,12 @@ def work_moved_to_the_loader(batch: Any, loop: Loop) -> None:
                 draw_centres(depth, K, level, patches.count, np.random.default_rng(0))
 
 
+def finetune_keys(folder: Path) -> list[str]:
+    """What the published weights would tell, and the recipe's largest sizes."""
+    model = ["version=2", "encoder=large", "normal_head=true", "num_tokens_range=[3600, 3600]"]
+    return [*model, "image_height=612", "image_width=816"]
+
+
 def write_data(folder: Path, variant: str) -> list[str]:
     """1024×768 in the authors' layout, read at the middle of the recipe's sizes."""
     for number, scene in scenes():

@@ -13,6 +13,9 @@ from torch import Tensor, nn
 
 from bench.methods import scenes
 from bench.workers import Job
+from common import Processes
+from methods.mvsplat.lpips import LPIPS
+from methods.mvsplat.scoring import Judges
 
 REFERENCE, LANDMARK = "github.com/donydchen/mvsplat at 175b17a", "config/experiment/re10k.yaml"
 VARIANTS = ("mvsplat",)
@@ -33,6 +36,17 @@ def mean_squares(fields: Iterable[Tensor]) -> Tensor:
 def adapt_script() -> None:
     script = import_module("train_mvsplat")
     vars(script)["render_losses"] = lambda gaussians, *_: {"loss": mean_squares(gaussians[:4])}
+
+
+def finetune_keys(folder: Path) -> list[str]:
+    """What the published weights would tell, and the recipe's largest sizes."""
+
+    def untrained(_: Any, processes: Processes, training: bool) -> Judges:
+        """It takes as much memory as the real LPIPS, and no score is made with it."""
+        return Judges(LPIPS().requires_grad_(False).to(processes.device), None)
+
+    vars(import_module("train_mvsplat"))["prepare_judges"] = untrained
+    return ["network=depthsplat_small", "image_height=256", "image_width=256"]
 
 
 def write_data(folder: Path, variant: str) -> list[str]:

@@ -24,6 +24,11 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return ["zoedepth/depth_anything_indoor.yaml", *sizes, *model]
 
 
+def finetune_keys(folder: Path) -> list[str]:
+    """What the published weights would tell, and the recipe's largest sizes."""
+    return ["core=beit_large", "image_height=384", "image_width=512", "label_size=[480, 640]"]
+
+
 def write_data(folder: Path, variant: str) -> list[str]:
     """As BTS prepared NYU Depth v2."""
     for number, scene in scenes():

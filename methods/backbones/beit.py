@@ -89,7 +89,9 @@ class BEiT(nn.Module):
         """image: (B, 3, 16h, 16w), normalised. Returns the tapped tokens (B, 1 + hw, D), raw."""
         grid = image.shape[2] // PATCH, image.shape[3] // PATCH
         index = offset_index(*grid, image.device)
-        tokens = torch.cat([self.cls_token.expand(len(image), 1, -1), self.patch_embed(image)], 1)
+        tokens = torch.cat(
+            [self.cls_token.expand(image.shape[0], 1, -1), self.patch_embed(image)], 1
+        )
         tapped = []
         for number, block in enumerate(self.blocks):
             tokens = recomputed(block, tokens, grid, index, enabled=self.checkpoint_activations)

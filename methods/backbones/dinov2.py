@@ -75,7 +75,9 @@ class DINOv2(nn.Module):
         after the final norm.
         """
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
-        tokens = torch.cat([self.cls_token.expand(len(image), 1, -1), self.patch_embed(image)], 1)
+        tokens = torch.cat(
+            [self.cls_token.expand(image.shape[0], 1, -1), self.patch_embed(image)], 1
+        )
         tokens = tokens + self._positions(rows, columns)
         tapped = []
         for number, block in enumerate(self.blocks):

@@ -94,7 +94,7 @@ class WindowAttention(nn.Module):
     def forward(self, tokens: Tensor, windows: Windows) -> Tensor:
         (batch, real, width), size = tokens.shape, self.window**2
         qkv = self.qkv(tokens)
-        if padding := len(windows.order) - real:  # zeros, of which the layer makes its bias
+        if padding := windows.order.shape[0] - real:  # zeros, of which the layer makes its bias
             qkv = torch.cat([qkv, self.qkv.bias.to(qkv.dtype).expand(batch, padding, -1)], 1)
         qkv = _Reorder.apply(qkv, windows.order, windows.inverse)
         parts = qkv.view(batch, -1, size, 3, self.heads, HEAD_WIDTH).permute(3, 0, 1, 4, 2, 5)

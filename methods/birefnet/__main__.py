@@ -2,7 +2,10 @@
 
 from argparse import Namespace
 
-import common
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from methods.backbones.dpt import resize
 from methods.birefnet.check import check
 from methods.birefnet.data import MaskSet, builtin_pairs, finder
 from methods.birefnet.predict import predict
@@ -12,11 +15,12 @@ from methods.birefnet.weights import build, choose_variant, export, read_weights
 from methods.tools.commands import (
     command_processes,
     new_folders,
-    parse_command,
+    run_command,
     settings_from,
     with_data,
 )
-from methods.tools.scores import table, write_report
+from methods.tools.onnx_file import Graph, export_onnx
+from methods.tools.scores import write_report
 from methods.tools.weights import Weights
 from methods.vision.images import write_png
 
@@ -44,9 +48,7 @@ def run_evaluate(arguments: Namespace) -> None:
         sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
         sets = [MaskSet(found, cfg, model.variant) for found in sources]
         report = score(model, sets, cfg, processes, cfg.num_workers)
-        if processes.is_main:
-            print(table(report.metrics))
-            write_report(report, arguments.out)
+        write_report(report, arguments.out, processes)
 
 
 def run_check(arguments: Namespace) -> None:
@@ -56,7 +58,17 @@ def run_check(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
-    export(opened(arguments)[0], arguments.format, arguments.out)
+    weights, cfg = opened(arguments)
+    if arguments.format != "onnx":
+        return export(weights, arguments.format, arguments.out)
+    model = build(weights, cfg)
+    size = model.variant.image_height, model.variant.image_width
+
+    def outputs(image: Tensor) -> dict[str, Tensor]:
+        logits = model(interpolate(image, size, mode="bilinear")).logits
+        return {"alpha": resize(logits.sigmoid(), image.shape[2:])}
+
+    export_onnx(model, Graph(outputs, ("image",), (100, 150), multiple=1), arguments.out)
 
 
 def run_sample_data(arguments: Namespace) -> None:
@@ -70,15 +82,6 @@ def run_sample_data(arguments: Namespace) -> None:
     print(f"Wrote {len(scenes)} pairs to {arguments.folder}")
 
 
-COMMANDS = {
-    "predict": run_predict,
-    "evaluate": run_evaluate,
-    "check": run_check,
-    "export": run_export,
-    "sample-data": run_sample_data,
-}
-
 if __name__ == "__main__":
-    with common.clean_errors():
-        parsed = parse_command("birefnet", ["input"], CommandSettings)
-        COMMANDS[parsed.command](parsed)
+    commands = run_predict, run_evaluate, run_check, run_export, run_sample_data
+    run_command("birefnet", ["input"], CommandSettings, *commands)

@@ -1,4 +1,4 @@
-"""Modulated deformable convolution. On a GPU it is torchvision's kernel.
+"""Modulated deformable convolution. On a GPU, and in a traced graph, it is torchvision's kernel.
 
 On the CPU that kernel is several times slower than the form here, in which each tap is a weighted
 bag of four pixels. The taps are gathered in chunks, and again in the backward pass.
@@ -37,7 +37,7 @@ class DeformableConv(nn.Module):
 def deform(x: Tensor, offset: Tensor, modulator: Tensor, weight: Tensor) -> Tensor:
     """offset: (B, 2T, H, W), dy then dx of each tap, in pixels. modulator: (B, T, H, W)."""
     (batch, _, height, width), kernel = x.shape, weight.shape[2]
-    if x.device.type != "cpu":
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
         from torchvision.ops import deform_conv2d  # it takes seconds to import
 
         return deform_conv2d(x, offset, weight, padding=kernel // 2, mask=modulator)

@@ -18,7 +18,7 @@ from methods.tools.weights import (
     load_into,
     open_weights,
     require_same_keys,
-    starting_weights,
+    starting_keys,
 )
 
 SHAPING = ("backbone", "coarse_to_fine", "num_classes")  # the keys that decide the tensors
@@ -99,12 +99,8 @@ def _fill_network_keys(cfg: MaskSettings, stored: dict[str, Any]) -> Variant:
 
 def choose_variant(cfg: MaskSettings, run: Run | None = None) -> Variant:
     """Fill the null network keys of `cfg`, so that they are saved with the run."""
-
-    def stored() -> dict[str, Any]:
-        name = starting_weights(run) if run else None
-        return _stored_keys(read_weights(name, "current")) if name else {}
-
-    return _fill_network_keys(cfg, run.processes.on_main(stored) if run else {})
+    stored = starting_keys(run, lambda name: _stored_keys(read_weights(name, "current")))
+    return _fill_network_keys(cfg, stored)
 
 
 def load_weights(

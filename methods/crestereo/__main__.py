@@ -1,10 +1,12 @@
 """python -m methods.crestereo predict | evaluate | check | export | sample-data"""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import common
+from torch import Tensor
+
 from methods.crestereo.check import check
 from methods.crestereo.data import builtin_pairs, finder, validation_sets
 from methods.crestereo.predict import predict
@@ -14,11 +16,12 @@ from methods.crestereo.weights import build, read_weights
 from methods.tools.commands import (
     command_processes,
     new_folders,
-    parse_command,
+    run_command,
     settings_from,
     with_data,
 )
-from methods.tools.scores import table, write_report
+from methods.tools.onnx_file import Graph, export_onnx
+from methods.tools.scores import write_report
 from methods.tools.weights import export_weights
 from methods.vision.images import write_png
 from methods.vision.labels import write_npy
@@ -50,9 +53,7 @@ def run_evaluate(arguments: Namespace) -> None:
     sets = validation_sets(finder(cfg).validation(cfg.validation_data_path, "DATA"), cfg)
     with command_processes(cfg.device) as processes:
         report = score(build(weights, processes.device), sets, cfg, processes, cfg.num_workers)
-        if processes.is_main:
-            print(table(report.metrics))
-            write_report(report, arguments.out)
+        write_report(report, arguments.out, processes)
 
 
 def run_check(arguments: Namespace) -> None:
@@ -61,7 +62,16 @@ def run_check(arguments: Namespace) -> None:
 
 def run_export(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
-    export_weights(build(weights).state_dict(), weights, arguments.format, arguments.out)
+    model, cfg = build(weights), settings(arguments, weights.config)
+    if arguments.format != "onnx":
+        return export_weights(model.state_dict(), weights, arguments.format, arguments.out)
+
+    def outputs(left: Tensor, right: Tensor) -> dict[str, Tensor]:
+        return {"disparity": model.match(left, right, replace(cfg.inference, max_side=None))}
+
+    multiple = 8 << cfg.inference.passes
+    graph = Graph(outputs, ("left", "right"), (4 * multiple, 5 * multiple), multiple)
+    export_onnx(model, graph, arguments.out)
 
 
 def run_sample_data(arguments: Namespace) -> None:
@@ -76,15 +86,6 @@ def run_sample_data(arguments: Namespace) -> None:
     print(f"Wrote {len(scenes)} pairs to {arguments.folder}")
 
 
-COMMANDS = {
-    "predict": run_predict,
-    "evaluate": run_evaluate,
-    "check": run_check,
-    "export": run_export,
-    "sample-data": run_sample_data,
-}
-
 if __name__ == "__main__":
-    with common.clean_errors():
-        parsed = parse_command("crestereo", ["left", "right"], CommandSettings)
-        COMMANDS[parsed.command](parsed)
+    commands = run_predict, run_evaluate, run_check, run_export, run_sample_data
+    run_command("crestereo", ["left", "right"], CommandSettings, *commands)

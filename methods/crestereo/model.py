@@ -70,7 +70,7 @@ class CREStereo(nn.Module):
         height, width = left.shape[-2:]
         images = _pad(torch.cat([left, right]), multiple=4, at_least=32)
         features = self.fnet(images, self.checkpoint_activations)  # left views, then right views
-        hidden, context = features[: len(left)].split(HIDDEN, dim=1)
+        hidden, context = features[: left.shape[0]].split(HIDDEN, dim=1)
         state = torch.cat([hidden.tanh(), context.relu()], dim=1)
         kernels = self.update_block.gru.regroup(features.dtype)
         every_flow = every_flow or self.training

@@ -8,7 +8,7 @@ from common import UserError, logger
 from methods.crestereo.calibration import Calibration, calibration_for
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import CommandSettings
-from methods.tools.commands import report_failed_inputs
+from methods.tools.commands import report_failed_inputs, with_progress
 from methods.vision.cameras import camera_matrix, depth_to_points
 from methods.vision.finding import pair_by_stem
 from methods.vision.images import IMAGE_SUFFIXES, read_image, size_text, write_png
@@ -21,7 +21,7 @@ def predict(model: CREStereo, left: Path, right: Path, out: Path, cfg: CommandSe
     pairs, typed_rig = find_inputs(left, right), _typed_calibration(cfg)
     model.inference = cfg.inference
     problems = []
-    for stem, files in pairs.items():
+    for stem, files in with_progress(pairs.items()):
         try:
             image, partner = _read_views(*files)
             rig = typed_rig

@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 
-import common
+from torch import Tensor
+
 from common.files import atomic_write
 from methods.moge.check import check
-from methods.moge.data import finder, validation_sets
+from methods.moge.data import BUILTIN_SIZE, finder, fixed_size, validation_sets
 from methods.moge.predict import predict
 from methods.moge.scoring import score
 from methods.moge.settings import CommandSettings, MoGeSource
@@ -13,11 +14,12 @@ from methods.moge.weights import build, export, read_weights
 from methods.tools.commands import (
     command_processes,
     new_folders,
-    parse_command,
+    run_command,
     settings_from,
     with_data,
 )
-from methods.tools.scores import table, write_report
+from methods.tools.onnx_file import Graph, export_onnx
+from methods.tools.scores import write_report
 from methods.tools.sources import BUILTIN
 from methods.tools.weights import Weights
 from methods.vision.images import write_png
@@ -36,10 +38,8 @@ def run_predict(arguments: Namespace) -> None:
     weights, cfg = opened(arguments)
     with command_processes(cfg.device) as processes:
         if processes.is_main:
-            model, focal = (
-                build(weights, cfg, processes.device),
-                cfg.intrinsics and cfg.intrinsics[0],
-            )
+            model = build(weights, cfg, processes.device)
+            focal = cfg.intrinsics and cfg.intrinsics[0]
             predict(model, arguments.input, arguments.out, cfg, focal)
 
 
@@ -49,9 +49,7 @@ def run_evaluate(arguments: Namespace) -> None:
     with command_processes(cfg.device) as processes:
         model = build(weights, cfg, processes.device)
         report = score(model, validation_sets(cfg, "DATA"), cfg, processes, cfg.num_workers)
-        if processes.is_main:
-            print(table(report.metrics))
-            write_report(report, arguments.out)
+        write_report(report, arguments.out, processes)
 
 
 def run_check(arguments: Namespace) -> None:
@@ -60,7 +58,19 @@ def run_check(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
-    export(opened(arguments)[0], arguments.format, arguments.out)
+    weights, cfg = opened(arguments)
+    if arguments.format != "onnx":
+        return export(weights, arguments.format, arguments.out)
+    model = build(weights, cfg)
+
+    def outputs(image: Tensor) -> dict[str, Tensor]:
+        fields = model(image, cfg.inference.num_tokens)._asdict()
+        return {name: x for name, x in fields.items() if x is not None and name != "mask_logits"}
+
+    size = (
+        fixed_size(cfg) or BUILTIN_SIZE
+    )  # the token grid follows the aspect, so it cannot be free
+    export_onnx(model, Graph(outputs, ("image",), size, multiple=None), arguments.out)
 
 
 def run_sample_data(arguments: Namespace) -> None:
@@ -76,15 +86,6 @@ def run_sample_data(arguments: Namespace) -> None:
     print(f"Wrote {len(scenes)} frames to {arguments.folder}")
 
 
-COMMANDS = {
-    "predict": run_predict,
-    "evaluate": run_evaluate,
-    "check": run_check,
-    "export": run_export,
-    "sample-data": run_sample_data,
-}
-
 if __name__ == "__main__":
-    with common.clean_errors():
-        parsed = parse_command("moge", ["input"], CommandSettings)
-        COMMANDS[parsed.command](parsed)
+    commands = run_predict, run_evaluate, run_check, run_export, run_sample_data
+    run_command("moge", ["input"], CommandSettings, *commands)

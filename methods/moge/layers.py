@@ -40,7 +40,7 @@ def coordinates(size: torch.Size | tuple[int, int], aspect: float, like: Tensor)
 
 
 def with_coordinates(x: Tensor, aspect: float) -> Tensor:
-    plane = image_plane(x.shape[2:], aspect, x).expand(len(x), -1, -1, -1)
+    plane = image_plane(x.shape[2:], aspect, x).expand(x.shape[0], -1, -1, -1)
     return torch.cat([x.permute(0, 2, 3, 1), plane], dim=3).permute(0, 3, 1, 2)
 
 

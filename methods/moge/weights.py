@@ -21,7 +21,7 @@ from methods.tools.weights import (
     load_into,
     open_weights,
     require_same_keys,
-    starting_weights,
+    starting_keys,
 )
 
 _MODELS = ["moge-vitl", "moge-2-vitl", *(f"moge-2-vit{size}-normal" for size in "sbl")]
@@ -113,12 +113,8 @@ def _fill_network_keys(cfg: PointSettings, stored: dict[str, Any]) -> Variant:
 
 def choose_variant(cfg: PointSettings, run: Run | None = None) -> Variant:
     """Fill the null network keys of `cfg`, so that they are saved with the run."""
-
-    def stored() -> dict[str, Any]:
-        name = run and starting_weights(run)
-        return _stored_keys(read_weights(name)) if name else {}
-
-    return _fill_network_keys(cfg, run.processes.on_main(stored) if run else {})
+    stored = starting_keys(run, lambda name: _stored_keys(read_weights(name)))
+    return _fill_network_keys(cfg, stored)
 
 
 def load_weights(model: MoGe, name: str | Path, strict: bool = True) -> None:

@@ -14,11 +14,11 @@ from methods.mvsplat.weights import build, choose_variant, export, read_weights
 from methods.tools.commands import (
     command_processes,
     new_folders,
-    parse_command,
+    run_command,
     settings_from,
     with_data,
 )
-from methods.tools.scores import table, write_report
+from methods.tools.scores import write_report
 
 QUICK_START_SIZE = {"image_height": 32, "image_width": 32}
 
@@ -42,9 +42,7 @@ def run_evaluate(arguments: Namespace) -> None:
         sets = [SceneSet(found, cfg, model.variant).use_index() for found in sources]
         judges = prepare_judges(cfg, processes, training=False)
         report = score(model, sets, cfg, judges, processes, cfg.num_workers)
-        if processes.is_main:
-            print(table(report.metrics))
-            write_report(report, arguments.out)
+        write_report(report, arguments.out, processes)
 
 
 def run_check(arguments: Namespace) -> None:
@@ -54,6 +52,8 @@ def run_check(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
+    if arguments.format == "onnx":
+        raise common.UserError("there is no ONNX export of MVSplat; use --format safetensors")
     export(read_weights(arguments.weights), arguments.format, arguments.out)
 
 
@@ -67,15 +67,6 @@ def run_sample_data(arguments: Namespace) -> None:
     print(f"Wrote {len(scenes)} scenes to {arguments.folder}")
 
 
-COMMANDS = {
-    "predict": run_predict,
-    "evaluate": run_evaluate,
-    "check": run_check,
-    "export": run_export,
-    "sample-data": run_sample_data,
-}
-
 if __name__ == "__main__":
-    with common.clean_errors():
-        parsed = parse_command("mvsplat", ["input"], CommandSettings)
-        COMMANDS[parsed.command](parsed)
+    commands = run_predict, run_evaluate, run_check, run_export, run_sample_data
+    run_command("mvsplat", ["input"], CommandSettings, *commands)

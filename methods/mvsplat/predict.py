@@ -21,7 +21,7 @@ from methods.mvsplat.render import gsplat_on, render
 from methods.mvsplat.scoring import as_picture
 from methods.mvsplat.settings import CommandSettings, SceneSource
 from methods.mvsplat.splat_file import splat_rows, write_splats
-from methods.tools.commands import report_failed_inputs
+from methods.tools.commands import report_failed_inputs, with_progress
 from methods.tools.modes import evaluating
 from methods.tools.sources import Found
 from methods.vision.images import channels_last, write_png
@@ -40,7 +40,7 @@ def predict(model: Splatter, inputs: Sequence[str], out: Path, cfg: CommandSetti
             "two scenes have the same name; give a folder above both, or predict them apart"
         )
     scenes, problems = SceneSet(Found("", SceneSource(""), stored), cfg, model.variant), []
-    for index in range(len(scenes)):
+    for index in with_progress(range(len(scenes))):
         try:
             with evaluating(model):
                 _predict_scene(model, scenes, index, f"{out / stored[index].name}", cfg)

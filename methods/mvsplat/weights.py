@@ -19,7 +19,7 @@ from methods.tools.weights import (
     load_into,
     open_weights,
     require_same_keys,
-    starting_weights,
+    starting_keys,
 )
 
 _DEPTHSPLAT = [
@@ -93,12 +93,8 @@ def _fill_network_keys(cfg: SplatSettings, stored: dict[str, Any]) -> Variant:
 
 def choose_variant(cfg: SplatSettings, run: Run | None = None) -> Variant:
     """Fill the null network keys of `cfg`, so that they are saved with the run."""
-
-    def stored() -> dict[str, Any]:
-        name = starting_weights(run) if run else None
-        return _stored_keys(read_weights(name)) if name else {}
-
-    return _fill_network_keys(cfg, run.processes.on_main(stored) if run else {})
+    stored = starting_keys(run, lambda name: _stored_keys(read_weights(name)))
+    return _fill_network_keys(cfg, stored)
 
 
 def load_weights(

@@ -6,14 +6,16 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
-from common import Processes, UserError, join_processes, logger
+from common import Processes, UserError, clean_errors, join_processes, logger
 from common.config import OVERRIDE, describe, override
 from common.errors import printable
 from common.files import atomic_write
@@ -23,15 +25,27 @@ from methods.vision.finding import input_files
 from methods.vision.images import IMAGE_SUFFIXES, read_image
 
 C = TypeVar("C")
+T = TypeVar("T")
 OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
+OF_THE_FILE = ("ema=", "tile_order=")  # these say how to read the weights
 CHECK_PICTURES = 4  # per source, of each kind
 BUILTIN_CHECKED = 16  # generated scenes have no files that could be bad
 
 
-def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Namespace:
-    """`inputs` names what `predict` takes. The result's `overrides` are the key=value words."""
+def run_command(
+    method: str, inputs: list[str], settings: type, *commands: Callable[[argparse.Namespace], None]
+) -> None:
+    """`inputs` names what `predict` takes. `commands`: run_predict, run_check and so on."""
+    with clean_errors():
+        arguments = _parse_command(method, inputs, settings)
+        by_name = {command.__name__: command for command in commands}
+        by_name[f"run_{arguments.command.replace('-', '_')}"](arguments)
+
+
+def _parse_command(method: str, inputs: list[str], settings: type) -> argparse.Namespace:
+    """The result's `overrides` are the key=value words."""
     keys = "keys, given as key=value:\n" + "\n".join(describe(settings()))
     parser = argparse.ArgumentParser(prog=f"python -m methods.{method}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -41,14 +55,12 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
         "folder": "where to write",
     }
 
-    def add(
-        name: str, summary: str, *positionals: str, has_keys: bool = True
-    ) -> argparse.ArgumentParser:
+    def add(name: str, summary: str, *positionals: str) -> argparse.ArgumentParser:
         command = commands.add_parser(
             name,
             help=summary,
             description=summary,
-            epilog=keys if has_keys else None,
+            epilog=keys,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         for positional in positionals:
@@ -61,10 +73,8 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
     add("predict", "write results for unlabelled input", "weights", *inputs)
     add("evaluate", "score weights on labelled data; also under torchrun -m", "weights", "data")
     add("check", "inspect data; exits with 1 if it is unfit to train on", "data")
-    export = add("export", "write the weights alone", "weights", has_keys=False)
-    if has_ema := hasattr(settings, "ema"):
-        export.epilog = "ema=false takes the raw weights in place of the averaged ones"
-    export.add_argument("--format", choices=["authors", "safetensors"], default="authors")
+    export = add("export", "write the weights alone, or a graph for deployment", "weights")
+    export.add_argument("--format", choices=["authors", "safetensors", "onnx"], default="authors")
     add("sample-data", "write unseen built-in scenes as plain folders", "folder")
 
     words = sys.argv[1:]
@@ -74,9 +84,9 @@ def parse_command(method: str, inputs: list[str], settings: type) -> argparse.Na
         if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
     ]
     arguments = parser.parse_args([word for word in words if word not in overrides])
-    strange = [word for word in overrides if not (has_ema and word.startswith("ema="))]
-    if strange and arguments.command == "export":
-        parser.error(f"export does not take {' '.join(strange)}")
+    strange = [word for word in overrides if not word.startswith(OF_THE_FILE)]
+    if strange and arguments.command == "export" and arguments.format != "onnx":
+        parser.error(f"export takes {' '.join(strange)} only with --format onnx")
     arguments.overrides = overrides
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
@@ -130,10 +140,22 @@ def report_failed_inputs(problems: list[str], inputs: int) -> None:
         raise UserError(f"no result for {len(problems)} of {inputs} input(s):\n{reasons}")
 
 
+def with_progress(items: Collection[T]) -> Iterator[T]:
+    """For `predict`: a bar on a terminal, and elsewhere a line for each hundred."""
+    with (
+        tqdm(items, disable=None, leave=False, file=sys.stdout) as bar,
+        logging_redirect_tqdm([logger]),
+    ):
+        for done, item in enumerate(bar):
+            if bar.disable and done and done % 100 == 0:
+                logger.info(f"{done} of {len(items)} done")
+            yield item
+
+
 def readable_images(inputs: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
     """For `predict`: each image with the name for its results. Bad files are raised at the end."""
     files, problems = input_files(inputs, IMAGE_SUFFIXES), []
-    for stem, file in files.items():
+    for stem, file in with_progress(files.items()):
         try:
             image = read_image(Path(file))
         except UserError as error:

@@ -112,7 +112,11 @@ def table(metrics: dict[str, float]) -> str:
     return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def write_report(report: Report, folder: Path) -> None:
+def write_report(report: Report, folder: Path, processes: Processes) -> None:
+    """For `evaluate`: the table, metrics.json and the pictures."""
+    if not processes.is_main:
+        return
+    print(table(report.metrics))
     finite = {k: value if math.isfinite(value) else None for k, value in report.metrics.items()}
     with atomic_write(folder / "metrics.json") as file:
         file.write(json.dumps(finite, indent=1).encode() + b"\n")

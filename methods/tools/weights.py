@@ -4,6 +4,7 @@ import http.client
 import io
 import json
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,8 +63,14 @@ def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) 
     )
 
 
-def starting_weights(run: Run) -> str | None:
-    """The WEIGHTS from which a script can tell its variant, before it builds the model."""
+def starting_keys(run: Run | None, read: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+    """What `read` says of the WEIGHTS that a run will start from, before its model is built."""
+    if run is None:
+        return {}
+    return run.processes.on_main(lambda: read(name) if (name := _starting_weights(run)) else {})
+
+
+def _starting_weights(run: Run) -> str | None:
     loadmodel, (saved, _) = run.cfg.loadmodel, newest_checkpoint(run.folder / "models")
     if saved or not loadmodel:
         return str(saved) if saved else run.cfg.pretrained
@@ -114,6 +121,8 @@ def export_weights(
 ) -> None:
     """'safetensors' holds the run's config too. 'authors' is a bare state dict, or where the
     method gives entries to go `beside` it, a dict with the tensors under "model"."""
+    if path.suffix.lower() == ".onnx":
+        raise UserError(f"{path}: for an ONNX graph, add --format onnx")
     if (form == "safetensors") != (path.suffix.lower() == ".safetensors"):
         raise UserError(f"{path}: the name must end in .safetensors for that format, and only then")
     if path.exists() and path.samefile(source.path):

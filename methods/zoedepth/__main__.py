@@ -3,16 +3,19 @@
 from argparse import Namespace
 
 import numpy as np
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 import common
 from methods.tools.commands import (
     command_processes,
     new_folders,
-    parse_command,
+    run_command,
     settings_from,
     with_data,
 )
-from methods.tools.scores import table, write_report
+from methods.tools.onnx_file import Graph, export_onnx
+from methods.tools.scores import write_report
 from methods.vision.images import write_png
 from methods.vision.labels import write_npy
 from methods.vision.rgbd_sources import builtin_frames
@@ -44,9 +47,7 @@ def run_evaluate(arguments: Namespace) -> None:
         sets = validation_sets(sources, cfg, model.variant)
         common.logger.info(describe_protocol(sets, model, cfg))
         report = score(model, sets, cfg, processes, cfg.num_workers)
-        if processes.is_main:
-            print(table(report.metrics))
-            write_report(report, arguments.out)
+        write_report(report, arguments.out, processes)
 
 
 def run_check(arguments: Namespace) -> None:
@@ -58,7 +59,16 @@ def run_check(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
-    export(read_weights(arguments.weights), arguments.format, arguments.out)
+    weights = read_weights(arguments.weights)
+    if arguments.format != "onnx":
+        return export(weights, arguments.format, arguments.out)
+    model = build(weights, settings_from(CommandSettings, weights.config, arguments.overrides))
+
+    def outputs(image: Tensor) -> dict[str, Tensor]:
+        depth = interpolate(model(image).depth, image.shape[2:], mode="bicubic")
+        return {"depth": depth.clamp(min=model.variant.min_depth)}
+
+    export_onnx(model, Graph(outputs, ("image",), (100, 150), multiple=1), arguments.out)
 
 
 def run_sample_data(arguments: Namespace) -> None:
@@ -72,15 +82,6 @@ def run_sample_data(arguments: Namespace) -> None:
     print(f"Wrote {len(scenes)} frames to {arguments.folder}")
 
 
-COMMANDS = {
-    "predict": run_predict,
-    "evaluate": run_evaluate,
-    "check": run_check,
-    "export": run_export,
-    "sample-data": run_sample_data,
-}
-
 if __name__ == "__main__":
-    with common.clean_errors():
-        parsed = parse_command("zoedepth", ["input"], CommandSettings)
-        COMMANDS[parsed.command](parsed)
+    commands = run_predict, run_evaluate, run_check, run_export, run_sample_data
+    run_command("zoedepth", ["input"], CommandSettings, *commands)

@@ -57,7 +57,7 @@ def binomial_basis() -> Tensor:
 
 def binomial_terms(p: Tensor, temperature: Tensor) -> Tensor:
     """(..., 2): times `binomial_basis`, the logits of a binomial distribution over the bins."""
-    log_odds = p.clamp(1e-4, 1).log() - (1 - p).clamp(1e-4, 1).log()
+    log_odds = p.clamp(1e-4, 1.0).log() - (1 - p).clamp(1e-4, 1.0).log()
     return torch.stack([1 / temperature, log_odds / temperature], dim=-1)
 
 

@@ -121,7 +121,7 @@ class Head(NamedTuple):
         if self.attraction != "inv_mean":  # which keeps the centres in order by itself
             centres = centres.sort(dim=-1).values
         near, far = self.bounds
-        return near + (far - near) * centres.clamp(0, 1)
+        return near + (far - near) * centres.clamp(0.0, 1.0)
 
     def _terms(self, embedding: Embedding, last: Tensor) -> Tensor:
         first = self.log_binomial.first

@@ -17,7 +17,7 @@ from methods.tools.weights import (
     load_into,
     open_weights,
     require_same_keys,
-    starting_weights,
+    starting_keys,
 )
 from methods.zoedepth.bins import BINS
 from methods.zoedepth.cores import SHAPES, CoreName
@@ -104,12 +104,8 @@ def _fill_network_keys(cfg: DepthSettings, stored: dict[str, Any]) -> Variant:
 
 def choose_variant(cfg: DepthSettings, run: Run | None = None) -> Variant:
     """Fill the null network keys of `cfg`, so that they are saved with the run."""
-
-    def stored() -> dict[str, Any]:
-        name = starting_weights(run) if run else None
-        return _stored_keys(read_weights(name)) if name else {}
-
-    return _fill_network_keys(cfg, run.processes.on_main(stored) if run else {})
+    stored = starting_keys(run, lambda name: _stored_keys(read_weights(name)))
+    return _fill_network_keys(cfg, stored)
 
 
 def load_weights(model: ZoeDepth, name: str | Path, strict: bool = True) -> None:

@@ -27,9 +27,9 @@ def sampled(x):
     ["lite", "resnet50", *(pytest.param(n, marks=pytest.mark.slow) for n in ("large", "c2f"))],
 )
 @torch.no_grad()
-def test_logits_and_export(name, authors_file, tmp_path):
+def test_logits_and_export(name, authors_file, tmp_path, device):
     expected = golden("birefnet", f"forward_{name}")
-    output = load(authors_file(name))(as_input(expected["image"]))
+    output = load(authors_file(name), device)(as_input(expected["image"], device))
     assert_close(output.logits, expected["logits"], 1e-4)
     if name == "c2f":
         assert_close(output.coarser[3], expected["coarse_logits"], 1e-4)
@@ -53,17 +53,20 @@ def test_the_old_tile_order(authors_file):
         pytest.param("c2f", ("c2f",), {}, False, marks=pytest.mark.slow),
     ],
 )
-def test_a_training_step(case, manifests, weights, live, authors_file):
-    expected, model = golden("birefnet", f"train_{case}"), load(authors_file(*manifests)).train()
+def test_a_training_step(case, manifests, weights, live, authors_file, device):
+    expected, model = (
+        golden("birefnet", f"train_{case}"),
+        load(authors_file(*manifests), device).train(),
+    )
     for module in model.modules():
         module.training &= not isinstance(module, torch.nn.Dropout | Block)
     if not live:
         model.hold_statistics()
     output, mask = (
-        model(as_input(expected["image"])),
-        torch.from_numpy(expected["mask"])[:, None] / 255,
+        model(as_input(expected["image"], device)),
+        torch.from_numpy(expected["mask"]).to(device)[:, None] / 255,
     )
-    classes = torch.from_numpy(expected["classes"]) if "classes" in expected else None
+    classes = torch.from_numpy(expected["classes"]).to(device) if "classes" in expected else None
     losses = mask_losses(output, mask, classes, LossSettings(iou_batch=len(mask), **weights))
     assert_close(losses["loss"], expected["loss"], 1e-5)
     assert_close(losses["gradient"] * len(output.gradients), expected["loss_gradient"], 1e-5)

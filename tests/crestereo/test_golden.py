@@ -21,23 +21,23 @@ def golden(name):
         return {k: v if v.dtype.kind == "U" else torch.from_numpy(v) for k, v in arrays.items()}
 
 
-def views(arrays):
+def views(arrays, device="cpu"):
     """The goldens hold OpenCV's BGR, and our network takes RGB."""
-    return [arrays[side].flip(1) / 255 for side in ("left", "right")]
+    return [arrays[side].to(device).flip(1) / 255 for side in ("left", "right")]
 
 
 def assert_near(found, expected, atol=0.0, rtol=0.0):
-    found, expected = (torch.as_tensor(x).detach().double() for x in (found, expected))
+    found, expected = (torch.as_tensor(x).detach().cpu().double() for x in (found, expected))
     torch.testing.assert_close(found, expected, atol=atol, rtol=rtol)
 
 
 @torch.no_grad()
-def test_all_twenty_predictions(model):
-    g = golden("forward")
-    flows = model(*views(g), iters=10, every_flow=True).flows
+def test_all_twenty_predictions(model, device):
+    g, model = golden("forward"), model.to(device)
+    flows = model(*views(g, device), iters=10, every_flow=True).flows
     assert_near(torch.stack(flows)[..., 1::4, 2::4], g["sequence"], 1e-3)
     assert_near(flows[-1], g["flow"], 1e-3)
-    assert_near(model(*views(g)).disparity, g["flow"][:, :1], 1e-3)
+    assert_near(model(*views(g, device)).disparity, g["flow"][:, :1], 1e-3)
 
 
 @torch.no_grad()
@@ -56,11 +56,11 @@ def test_two_pass_inference_through_predict(model):
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-def test_loss_and_every_gradient_of_a_training_step(model, recompute):
+def test_loss_and_every_gradient_of_a_training_step(model, recompute, device):
     g = golden("train_step")
-    model.train().checkpoint_activations = recompute
-    disparity, valid = (g[name].unsqueeze(1).float() for name in ("disparity", "valid"))
-    loss = sequence_loss(model(*views(g), iters=10).flows, disparity, valid, gamma=0.8)
+    model.to(device).train().checkpoint_activations = recompute
+    disparity, valid = (g[name].to(device).unsqueeze(1).float() for name in ("disparity", "valid"))
+    loss = sequence_loss(model(*views(g, device), iters=10).flows, disparity, valid, gamma=0.8)
     loss.backward()
     assert_near(loss, g["loss"], rtol=1e-5)
     norms = torch.stack([model.get_parameter(name).grad.norm() for name in g["names"]])

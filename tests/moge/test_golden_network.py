@@ -25,11 +25,13 @@ TOLERANCES = {"points": 6e-5, "mask": 6e-5, "normal": 4e-4, "metric_scale": 4e-6
     "name", ["v1_vits", "v2_vits_normal", *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)]
 )
 @torch.no_grad()
-def test_outputs_and_export(name, authors_file, tmp_path):
+def test_outputs_and_export(name, authors_file, tmp_path, device):
     expected = golden("moge", f"forward_{'v2_vitl_normal' if name == 'v2_vitl' else name}")
-    model = load(authors_file(name))
+    model = load(authors_file(name), device)
     for case in [case for case in ("", "b/") if f"{case}image" in expected]:
-        output = model(as_input(expected[f"{case}image"]), int(expected[f"{case}num_tokens"]))
+        output = model(
+            as_input(expected[f"{case}image"], device), int(expected[f"{case}num_tokens"])
+        )
         fields = [key for key in TOLERANCES if case + key in expected]
         for key in fields if name != "v2_vitl" else ("points", "mask", "metric_scale"):
             found = getattr(output, key)
@@ -64,8 +66,10 @@ def test_the_real_dinov2_weights():
     ("name", "labels", "gradient_tolerance"),
     [("v1_vits", ("synthetic", "lidar"), 2e-3), ("v2_vits_normal", ("A", "C"), 1e-4)],
 )
-def test_a_step_on_a_batch_of_two_label_types(name, labels, gradient_tolerance, authors_file):
-    expected, model = golden("moge", f"step_{name}"), load(authors_file(name)).train()
+def test_a_step_on_a_batch_of_two_label_types(
+    name, labels, gradient_tolerance, authors_file, device
+):
+    expected, model = golden("moge", f"step_{name}"), load(authors_file(name), device).train()
     kinds = {kind.name: kind for kind in published_label_types()}
     weights = torch.tensor([[getattr(kinds[label], term) for term in TERMS] for label in labels])
     weights[:, TERMS.index("patch_64")] = weights[1, TERMS.index("metric_scale")] = 0
@@ -81,6 +85,7 @@ def test_a_step_on_a_batch_of_two_label_types(name, labels, gradient_tolerance, 
     depth = torch.from_numpy(expected["depth"]).nan_to_num(0, torch.inf)
     K = torch.from_numpy(expected["intrinsics"])
     batch = Sample(as_input(expected["image"]), depth, ~depth.isinf(), normal, K, centres, weights)
+    batch = Sample._make(part.to(device) for part in batch)
 
     cfg = LossSettings(12, Patches(8, 6), Patches(4, 24))
     losses = moge_losses(model(batch.image, int(expected["num_tokens"])), batch, terms, cfg)

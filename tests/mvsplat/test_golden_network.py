@@ -1,6 +1,7 @@
 """Against the authors' numbers, within the tolerances of tests/golden/mvsplat/README.md."""
 
 import json
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -38,11 +39,11 @@ def manifest(name):
     ],
 )
 @torch.no_grad()
-def test_gaussians_and_export(name, counts, authors_file, tmp_path):
-    model = load(authors_file(name))
+def test_gaussians_and_export(name, counts, authors_file, tmp_path, device):
+    model = load(authors_file(name), device)
     for views in counts:
         expected = golden("mvsplat", f"{name}_{views}view")
-        images, *cameras = (torch.from_numpy(expected[key]) for key in CONTEXT)
+        images, *cameras = (torch.from_numpy(expected[key]).to(device) for key in CONTEXT)
         found = model(images / 255, *cameras)
         for key in ("means", "covariances", "harmonics", "opacities", "scales", "rotations"):
             assert_close(getattr(found, key)[:, expected["index"]], expected[key], 2e-4)
@@ -52,12 +53,13 @@ def test_gaussians_and_export(name, counts, authors_file, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mvsplat", "depthsplat_small", slow("depthsplat_base")])
-def test_a_training_step(name, authors_file, lpips):
-    expected, model = golden("mvsplat", f"{name}_train"), load(authors_file(name)).train()
+def test_a_training_step(name, authors_file, lpips, device):
+    expected, model = golden("mvsplat", f"{name}_train"), load(authors_file(name), device).train()
     targets = ("image", "extrinsics", "intrinsics_centred", "near")
     batch = Example(
         *(torch.from_numpy(expected[key]) for key in (*CONTEXT, *(f"target_{k}" for k in targets)))
     )
+    batch, lpips = Example(*(x.to(device) for x in batch[:9])), deepcopy(lpips).to(device)
     final = model(batch.images / 255, *batch[1:5])
     sets = (
         [final] if final.coarse_means is None else [final._replace(means=final.coarse_means), final]
@@ -72,12 +74,15 @@ def test_a_training_step(name, authors_file, lpips):
     probe = final.opacities.square().mean()
     for key, weight in {"means": 1, "covariances": 1e4, "harmonics": 10}.items():
         values = torch.cat([getattr(each, key) for each in sets])
-        probe = probe + weight * (values * noise(f"probe.{key}", values.shape[2:])).square().mean()
+        probe = (
+            probe
+            + weight * (values * noise(f"probe.{key}", values.shape[2:]).to(device)).square().mean()
+        )
     assert_close(probe, expected["probe_loss"], 1e-4)
     assert_gradients(probe, "probe_grad_norms")
 
     colour = torch.cat([render(each, batch.targets()).colour for each in sets]).detach()
-    assert np.abs(colour[..., ::3, ::3].numpy() - expected["color"]).mean() < 1e-4
+    assert np.abs(colour[..., ::3, ::3].cpu().numpy() - expected["color"]).mean() < 1e-4
     losses = render_losses(final, batch, LossSettings(), lpips)
     for key, weight in {"mse": 1, "lpips": 0.05, "loss": 1}.items():
         assert_close(weight * losses[key], expected[key], 1e-4)

@@ -97,7 +97,7 @@ def test_our_call_suits_gsplats_signature_and_its_reference_projection():
     assert not agrees(lambda **call: on_the_cpu(**call | {"near_plane": 0.01}), "cpu")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_gsplat_takes_over_on_a_gpu():
     pytest.importorskip("gsplat")
     assert gsplat_on(torch.device("cuda")) is not None

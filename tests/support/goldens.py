@@ -21,14 +21,14 @@ def assert_export_returns(method, file, manifest, folder):
     assert all(torch.equal(tensor, after[key]) for key, tensor in before.items())
 
 
-def as_input(images):
+def as_input(images, device="cpu"):
     """uint8 (B, H, W, 3) to what a network takes."""
-    return torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    return torch.from_numpy(images).to(device).permute(0, 3, 1, 2) / 255
 
 
 def assert_close(found, expected, tolerance):
     """The largest difference, as a share of the largest expected value."""
-    found = found.detach().numpy() if torch.is_tensor(found) else np.asarray(found)
+    found = found.detach().cpu().numpy() if torch.is_tensor(found) else np.asarray(found)
     assert found.shape == np.shape(expected)
     error, size = np.abs(found.astype(np.float64) - expected).max(), np.abs(expected).max()
     assert error <= tolerance * size, f"off by {error:.3g}, of {size:.3g}"

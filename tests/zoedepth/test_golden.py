@@ -48,9 +48,12 @@ def sampled(x):
 
 @pytest.mark.parametrize("name", SMALL + LARGE)
 @torch.no_grad()
-def test_depth_and_export(name, authors_file, tmp_path):
+def test_depth_and_export(name, authors_file, tmp_path, device):
     expected, file = golden("zoedepth", f"{name}_eval"), authors_file(name)
-    model, image = load(file, net_size=expected["net_size"]), as_input(expected["image"])
+    model, image = (
+        load(file, device, net_size=expected["net_size"]),
+        as_input(expected["image"], device),
+    )
     output = model(image)
     assert_close(output.depth, expected["depth"], 1e-4)
     if "vote" in expected:
@@ -92,15 +95,15 @@ def test_the_protocols_of_scoring_and_prediction(authors_file):
         ("da_vits_n", "depth_anything_indoor", "", 0, 0),
     ],
 )
-def test_four_steps_of_a_recipe(name, config, suffix, head, label, authors_file):
+def test_four_steps_of_a_recipe(name, config, suffix, head, label, authors_file, device):
     expected, cfg = golden("zoedepth", f"{name}_train"), recipe(config)
-    model = load(authors_file(name), net_size=expected["net_size"]).train()
+    model = load(authors_file(name), device, net_size=expected["net_size"]).train()
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout | torch.nn.MultiheadAttention):
             module.eval()
     scale, far = (256, 80) if name == "tiny_k" else (1000, 10)
     depth = torch.from_numpy(expected["depth_png"].astype(np.float32) / scale)
-    depth = depth.view(-1, 1, *depth.shape[-2:])
+    depth = depth.to(device).view(-1, 1, *depth.shape[-2:])
     depth = depth * ((depth > 0.001) & (depth < far))
     groups = parameter_groups(model, cfg.lr_scale)
     optimizer = torch.optim.AdamW(groups, cfg.base_lr, weight_decay=cfg.weight_decay, fused=True)
@@ -112,7 +115,9 @@ def test_four_steps_of_a_recipe(name, config, suffix, head, label, authors_file)
     for step in (1, 2, 3, 4):
         lr = cfg.base_lr * cfg.schedule(step, 10, 10)
         common.set_lr(optimizer, lr, cfg.schedule.beta1(step, 10))
-        losses = depth_losses(model(as_input(expected["image"]), head), depth, label, cfg.loss)
+        losses = depth_losses(
+            model(as_input(expected["image"], device), head), depth, label, cfg.loss
+        )
         losses["loss"].backward()
         for parameter in model.idle_parameters(head):
             parameter.grad = None
