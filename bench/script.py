@@ -47,7 +47,9 @@ def run_script(method: str, cfg: Any, feed: Callable[[Loop], Iterator[Any]]) -> 
             built.append((model, optimizer))
 
     def batches(mixture: common.Mixture, run: common.Run) -> Iterator[Any]:
-        yield from feed(Loop(run, *built[0], mixture, train_batches(mixture, run), latest))
+        fed = feed(Loop(run, *built[0], mixture, train_batches(mixture, run), latest))
+        run.cleanup.callback(fed.close)  # type: ignore[attr-defined]
+        yield from fed
         raise _Finished
 
     def remember(log: common.Worklog, **values: Tensor) -> None:

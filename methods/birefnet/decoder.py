@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from methods.backbones.dpt import resize
 from methods.birefnet.blocks import INNER, Block
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 
 def tiles(image: Tensor, count: int) -> Tensor:
@@ -87,7 +87,7 @@ class Decoder(nn.Module):
     def _logits(self, x: Tensor, image: Tensor) -> Tensor:
         """The last layer is 1×1, so it can come before the resize, on each of its two inputs."""
         weight, bias = self.conv_out1.parameters()
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             coarse = F.conv2d(x.float(), weight[:, : x.shape[1]], bias)
             fine = self.ipt_blk1.projected(image.float(), weight.flatten()[x.shape[1] :])
             return resize(coarse, image.shape[2:]) + fine

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.tools.modes import without_autocast
+
 MARGIN = 2  # of zeros round the map: a tap outside it has all its corners there
 CHUNK = 2**16  # taps
 
@@ -30,7 +32,7 @@ class DeformableConv(nn.Module):
         kernel, bias = map(torch.cat, both)
         steering = F.conv2d(x, kernel, bias, padding=weight.shape[2] // 2).float()
         offset, logits = steering.split(2 * weight[0, 0].numel(), dim=1)
-        with torch.autocast(x.device.type, enabled=False):  # places need float32
+        with without_autocast(x):  # places need float32
             return deform(x.float(), offset, 2 * logits.sigmoid(), weight)
 
 
@@ -43,7 +45,7 @@ def deform(x: Tensor, offset: Tensor, modulator: Tensor, weight: Tensor) -> Tens
         return deform_conv2d(x, offset, weight, padding=kernel // 2, mask=modulator)
 
     def grid(rows: int, columns: int) -> Tensor:
-        return torch.cartesian_prod(torch.arange(rows), torch.arange(columns))
+        return torch.cartesian_prod(*(torch.arange(n, device=x.device) for n in (rows, columns)))
 
     resting = grid(height, width)[:, None] + grid(kernel, kernel) + (MARGIN - kernel // 2)
     offset = offset.permute(0, 2, 3, 1).reshape(batch, height * width, -1, 2)
@@ -96,11 +98,11 @@ def _corners(places: Tensor, gains: Tensor, shape: torch.Size) -> tuple[Tensor, 
     images, height, width, _ = shape
     whole = places.detach().floor()
     (row, column), (down, right) = whole.long().unbind(3), (places - whole).unbind(3)
-    first_rows = height * torch.arange(images)[:, None, None]
+    first_rows = height * torch.arange(images, device=places.device)[:, None, None]
     first = (first_rows + row.clamp(0, height - 2)) * width + column.clamp(0, width - 2)
     lower = gains * down
     shares = [part * side for part in (gains - lower, lower) for side in (1 - right, right)]
-    steps = torch.arange(4)
+    steps = torch.arange(4, device=places.device)
     return first[..., None] + (steps // 2 * width + steps % 2), torch.stack(shares, dim=3)
 
 
@@ -114,7 +116,7 @@ def _taps(images: Tensor, index: Tensor, shares: Tensor) -> Tensor:
 def _scattered(by_taps: Tensor, index: Tensor, shares: Tensor, shape: torch.Size) -> Tensor:
     """The images' gradient. Sorted by pixel, it is a bag of taps for each."""
     pixels, order = index.flatten().sort(stable=True)
-    starts = torch.searchsorted(pixels, torch.arange(shape[:3].numel()))
+    starts = torch.searchsorted(pixels, torch.arange(shape[:3].numel(), device=index.device))
     table, weights = by_taps.reshape(-1, shape[3]), shares.flatten()[order]
     return F.embedding_bag(order // 4, table, starts, mode="sum", per_sample_weights=weights).view(
         shape

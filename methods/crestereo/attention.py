@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from methods.tools.modes import without_autocast
+
 WIDTH = 256
 HEADS = 8
 
@@ -33,7 +35,7 @@ class AttentionLayer(nn.Module):
             projected.float().unflatten(2, (HEADS, -1)).transpose(1, 2)  # (B, heads, N, 32)
             for projected in (self.q_proj(tokens), self.k_proj(source), self.v_proj(source))
         )
-        with torch.autocast(tokens.device.type, enabled=False):  # sums over N overflow float16
+        with without_autocast(tokens):  # sums over N overflow float16
             # elu(x) + 1, written out: torch.compile mistakes the strides of elu's gradient.
             query, key = (x.clamp(max=0).exp() + x.relu() for x in (query, key))
             message = query @ (key.mT @ value) / (query @ key.sum(2).unsqueeze(-1) + 1e-6)

@@ -16,7 +16,7 @@ from methods.crestereo.attention import Attention, position_encoding
 from methods.crestereo.correlation import WINDOWS, DeformableCorrelation, WarpedCorrelation
 from methods.crestereo.encoder import Encoder
 from methods.crestereo.settings import Inference
-from methods.crestereo.update import HIDDEN, GateKernels, UpdateBlock
+from methods.crestereo.update import GateKernels, UpdateBlock
 from methods.tools.modes import evaluating, recomputed
 from methods.vision.images import image_tensor
 
@@ -70,7 +70,7 @@ class CREStereo(nn.Module):
         height, width = left.shape[-2:]
         images = _pad(torch.cat([left, right]), multiple=4, at_least=32)
         features = self.fnet(images, self.checkpoint_activations)  # left views, then right views
-        hidden, context = features[: left.shape[0]].split(HIDDEN, dim=1)
+        hidden, context = _views(features)[0].chunk(2, dim=1)
         state = torch.cat([hidden.tanh(), context.relu()], dim=1)
         kernels = self.update_block.gru.regroup(features.dtype)
         every_flow = every_flow or self.training
@@ -99,9 +99,9 @@ class CREStereo(nn.Module):
         self, features: Tensor, pooling: int
     ) -> DeformableCorrelation | WarpedCorrelation:
         if pooling == 1:
-            return WarpedCorrelation(*features.chunk(2))
+            return WarpedCorrelation(*_views(features))
         features = F.avg_pool2d(features, pooling)
-        left, right = features.chunk(2)
+        left, right = _views(features)
         offset_head = self.conv_offset_16 if pooling == 4 else self.conv_offset_8
         offsets = 2 * offset_head(left).float().sigmoid() - 1
         if pooling == 4:
@@ -111,7 +111,7 @@ class CREStereo(nn.Module):
     def _attend(self, features: Tensor) -> tuple[Tensor, Tensor]:
         height, width = features.shape[2:]
         tokens = (features + position_encoding(height, width, features.device)).flatten(2).mT
-        left, right = self.self_att_fn(tokens, tokens).chunk(2)
+        left, right = _views(self.self_att_fn(tokens, tokens))
         left = self.cross_att_fn(left, right)
         right = self.cross_att_fn(right, left)  # reads the left view as just updated
         return left.mT.unflatten(2, (height, width)), right.mT.unflatten(2, (height, width))
@@ -126,7 +126,7 @@ class CREStereo(nn.Module):
         every_flow: bool,
     ) -> list[Tensor]:
         """One level's iterations. Returns their flows, upsampled by 4 and not yet negated."""
-        hidden, context = state.split(HIDDEN, dim=1)
+        hidden, context = state.chunk(2, dim=1)
         context_terms = self.update_block.gru.context_terms(context, kernels)
 
         def iterate(
@@ -161,7 +161,7 @@ class CREStereo(nn.Module):
 
         flow = None
         for level in reversed(pyramid):
-            flow = self(*level.chunk(2), inference.iters, start=flow).flows[-1]
+            flow = self(*_views(level), inference.iters, start=flow).flows[-1]
         assert flow is not None
         disparity = flow[:, :1, :height, :width]
         if (height, width) == size:
@@ -176,6 +176,12 @@ class CREStereo(nn.Module):
         with evaluating(self):
             disparity = self.match(image_tensor(left, device), image_tensor(right, device))
         return disparity[0, 0].contiguous().cpu().numpy()
+
+
+def _views(both: Tensor) -> tuple[Tensor, Tensor]:
+    """The left views and the right ones. Unlike `chunk`, it exports with a free batch size."""
+    left, right = both.unflatten(0, (2, -1)).unbind()
+    return left, right
 
 
 def _resize(x: Tensor, size: Sequence[int]) -> Tensor:

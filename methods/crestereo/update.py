@@ -6,7 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.tools.modes import without_autocast
+
 HIDDEN = 128
+ZR_AND_Q = [2 * HIDDEN, HIDDEN]  # channels
 
 
 def _conv(inputs: int, outputs: int, rows: int, columns: int | None = None) -> nn.Conv2d:
@@ -62,9 +65,9 @@ class SeparableGRU(nn.Module):
             (self.convz2, self.convr2, self.convq2),
         ):
             stacked = torch.cat([gate.weight for gate in gates]).to(dtype)
-            hidden, context, motion = (part.clone() for part in stacked.split(HIDDEN, dim=1))
+            hidden, context, motion = (part.clone() for part in stacked.chunk(3, dim=1))
             bias = torch.cat([gate.get_parameter("bias") for gate in gates])
-            zr_hidden, q_hidden = hidden.split(2 * HIDDEN)
+            zr_hidden, q_hidden = hidden.split(ZR_AND_Q)
             directions.append(GateKernels(zr_hidden, q_hidden, context, motion, bias))
         return directions
 
@@ -76,7 +79,7 @@ class SeparableGRU(nn.Module):
         self, hidden: Tensor, motion: Tensor, kernels: list[GateKernels], context: list[Tensor]
     ) -> Tensor:
         for gates, from_context in zip(kernels, context, strict=True):
-            zr, q = (from_context + _gate_conv(motion, gates.zrq_motion)).split(2 * HIDDEN, dim=1)
+            zr, q = (from_context + _gate_conv(motion, gates.zrq_motion)).split(ZR_AND_Q, dim=1)
             z, r = (zr + _gate_conv(hidden, gates.zr_hidden)).sigmoid_().chunk(2, dim=1)
             q = (q + _gate_conv(r * hidden, gates.q_hidden)).tanh_()
             hidden = torch.lerp(hidden, q, z)
@@ -122,7 +125,7 @@ def convex_upsample(flow: Tensor, logits: Tensor) -> Tensor:
     logits: (B, 144, H, W), ordered by neighbour, sub-row and sub-column.
     """
     batch, _, height, width = flow.shape
-    with torch.autocast(flow.device.type, enabled=False):
+    with without_autocast(flow):
         weights = logits.movedim(1, -1).reshape(-1, 9, 16).softmax(1)
         neighbours = F.unfold(4 * flow, 3, padding=1).mT.reshape(-1, 2, 9)
         fine = (neighbours @ weights).view(batch, height, width, 2, 4, 4)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.moge.layers import ResidualBlock, conv3x3, projected_sum, upsampler, with_coordinates
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 WIDTHS = (512, 256, 128, 64)
 
@@ -43,6 +43,6 @@ class Head(nn.Module):
         (first, _, to_points), (second, _, to_mask) = (b.children() for b in self.output_block)
         weight, bias = map(torch.cat, zip(first.parameters(), second.parameters(), strict=True))
         hidden = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), weight, bias).relu_()
-        with torch.autocast(x.device.type, enabled=False):  # the normal loss needs fine differences
+        with without_autocast(x):  # the normal loss needs fine differences
             for_points, for_mask = hidden.float().chunk(2, dim=1)
             return to_points(for_points), to_mask(for_mask)

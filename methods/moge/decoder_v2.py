@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.moge.layers import ResidualBlock, conv3x3, coordinates, upsampler
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 WIDTHS = (256, 128, 64, 32)  # of the levels after the tokens' own
 
@@ -52,7 +51,7 @@ def last_level(
     Level 4 is linear in both stacks, so their layers are multiplied together. Channels are mixed
     before the resize, down to C for each of the 3×3 taps; no wide map exists at the full size.
     """
-    with torch.autocast(head_map.device.type, enabled=False):
+    with without_autocast(head_map):
         output, output_bias = _parameters(head, "output_blocks.4")
         side, side_bias = _parameters(head, "input_blocks.4")
         own, own_bias = _parameters(head, "resamplers.3.1")

@@ -12,7 +12,7 @@ from methods.mvsplat.depthsplat_heads import SHAPES
 from methods.mvsplat.gaussians import Adapter, Gaussians
 from methods.mvsplat.settings import Variant
 from methods.mvsplat.sweep import Rig
-from methods.tools.modes import evaluating
+from methods.tools.modes import evaluating, without_autocast
 from methods.vision.images import image_tensor
 
 
@@ -59,7 +59,7 @@ class Splatter(nn.Module):
         rig = Rig.of(cam_to_world, K_normalized, near, far, self.variant.network != "mvsplat")
         image = images.flatten(0, 1)
         maps = self.encoder(image, (image - self.mean) / self.std, rig, views)
-        with torch.autocast(image.device.type, enabled=False):
+        with without_autocast(image):
             return self.adapter(maps, rig, views)
 
     def predict(

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 DEPTHS_AT_ONCE = 4
 
@@ -52,7 +52,7 @@ def candidates(least: Tensor, most: Tensor, count: int) -> Tensor:
 def cost_volume(features: Tensor, inverse_depths: Tensor, rig: Rig) -> Tensor:
     """(N, D, h, w) from features (N, C, h, w) and candidates (N, D, h or 1, w or 1)."""
     channels, height, width = features.shape[1:]
-    with torch.autocast(features.device.type, enabled=False):
+    with without_autocast(features):
         features, costs = features.float(), []
         for other in rig.others.unbind(1):
             with torch.no_grad():

@@ -1,7 +1,7 @@
-"""Two ways to run a network: recomputing its activations, and for evaluation."""
+"""Ways to run a network: recomputing its activations, without autocast, and for evaluation."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -35,6 +35,11 @@ def _statistics_kept(norms: list[_BatchNorm]) -> Iterator[None]:
     finally:
         for norm, name, value in originals:
             setattr(norm, name, value)
+
+
+def without_autocast(x: torch.Tensor) -> AbstractContextManager[Any]:
+    """For arithmetic that needs float32, on the device of `x`."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 @contextmanager

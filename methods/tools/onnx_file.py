@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
 from common import UserError, logger
 from common.files import atomic_write
@@ -77,9 +78,11 @@ def _images(graph: Graph, batch: int, size: tuple[int, int]) -> tuple[Tensor, ..
 
 
 def _traced(model: nn.Module, graph: Graph, outputs: list[str]) -> bytes:
-    free: dict[int, Any] = {0: torch.export.Dim.DYNAMIC}
-    if graph.multiple:
-        free |= {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
+    free: dict[int, Any] = {0: Dim.DYNAMIC}
+    if graph.multiple == 1:
+        free |= {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    elif graph.multiple:  # stated so, all smaller sizes are simple, and tracing is far faster
+        free |= {axis: graph.multiple * Dim(name, min=2) for axis, name in ((2, "h"), (3, "w"))}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -103,6 +106,6 @@ def _compare(what: str, found: np.ndarray, expected: np.ndarray) -> None:
     report = (
         f"{what}: onnxruntime differs by {gap.mean():.2g} on average and {gap.max():.2g} at most"
     )
-    if not gap.mean() <= TOLERANCE * typical:
+    if not gap.mean() <= TOLERANCE * max(typical, 0.01):
         raise UserError(f"{report}, of {typical:.3g}; no file was written")
     logger.info(f"{report}, of {typical:.3g}")

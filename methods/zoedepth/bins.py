@@ -9,6 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from methods.tools.modes import without_autocast
+
 BINS = 64
 SHARPNESS = 300.0  # the authors' configs say 1000, but their code never passes it on
 CPU_CHUNK = 4096  # pixels whose bins stay in the cache together
@@ -87,7 +89,7 @@ class _Expectation(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
         centres, terms, basis, depth = ctx.saved_tensors
         by_centres, by_terms = torch.empty_like(centres), torch.empty_like(terms)
-        with torch.autocast(centres.device.type, enabled=False):
+        with without_autocast(centres):
             for rows in _chunks(terms):
                 weighted = probabilities(terms[rows], basis).mul_(grads[0][rows, None])
                 by_centres[rows] = weighted

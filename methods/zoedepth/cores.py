@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from methods.backbones import beit, dinov2, dpt
 from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD, as_map
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 CoreName = Literal["beit_large", "dinov2_small", "dinov2_base", "dinov2_large", "beit_tiny"]
 LAST_FEATURES = 32
@@ -65,7 +65,7 @@ class Core(nn.Module):
         )
         if not relative:
             return Features(bottleneck, fused, last, None)
-        with torch.autocast(image.device.type, enabled=False):  # it can pass float16's range
+        with without_autocast(image):  # it can pass float16's range
             last = last.float()
             return Features(bottleneck, fused, last, self.output_layers()[2](last).relu())
 

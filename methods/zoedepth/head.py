@@ -8,11 +8,11 @@ multiplied into each layer that would read it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.backbones import dpt
+from methods.tools.modes import without_autocast
 from methods.zoedepth.bins import BINS, Attraction, attract, binomial_terms
 
 EMBEDDING = 128
@@ -33,7 +33,7 @@ class Pointwise(nn.Conv2d):
         return F.linear(input, self.weight.flatten(1), self.bias)
 
     def in_float32(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             return self(x.float())
 
 
@@ -127,7 +127,7 @@ class Head(NamedTuple):
         first = self.log_binomial.first
         for_last, for_embedding = first.weight.flatten(1).split([last.shape[3], EMBEDDING], dim=1)
         carried = embedding.times(for_embedding, first.bias).float()
-        with torch.autocast(last.device.type, enabled=False):
+        with without_autocast(last):
             hidden = F.linear(last.float(), for_last) + resize(carried, last.shape[1:3])
             q = (F.softplus(self.log_binomial.last(F.gelu(hidden))) + 1e-4).unbind(-1)
             temperature = COLDEST + (HOTTEST - COLDEST) * q[2] / (q[2] + q[3])

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.backbones import dpt
-from methods.tools.modes import evaluating, recomputed
+from methods.tools.modes import evaluating, recomputed, without_autocast
 from methods.vision.images import image_tensor
 from methods.zoedepth import router
 from methods.zoedepth.bins import binomial_basis, expected_depth
@@ -115,7 +115,7 @@ class ZoeDepth(nn.Module):
             outdoor = (logits[:, 1] > logits[:, 0]).view(-1, 1, 1, 1)
             both = zip(self.head(1)(*inputs), bins, strict=True)
             bins = Bins(*(torch.where(outdoor, *maps) for maps in both))
-        with torch.autocast(last.device.type, enabled=False):
+        with without_autocast(last):
             depth = expected_depth(resize(bins.centres, last.shape[1:3]), bins.terms, self.basis)
         return depth[:, None], bins
 
