@@ -3,7 +3,7 @@ BIN := .venv/bin
 GPUS = $(shell $(BIN)/python -c "import torch; print(torch.cuda.device_count())")
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
-.PHONY: setup demo test test-all test-gpu lint
+.PHONY: setup demo test test-all test-gpu picture lint
 
 setup: .venv/ready
 
@@ -30,6 +30,11 @@ test-gpu: setup
 		$(BIN)/python -m bench $$method --rows bf16 --rounds 2 --json out/bench/$$method.json \
 			$(if $(REFERENCES),--reference $(REFERENCES)/$$method) || exit 1; \
 	done
+
+# The README's picture, from the five quick starts.
+picture: setup
+	for script in train_*.py; do $(BIN)/python $$script || exit 1; done
+	$(BIN)/python docs/picture.py runs docs/outputs.png
 
 lint: setup
 	$(BIN)/ruff check .

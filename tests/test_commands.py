@@ -139,6 +139,17 @@ def test_predict_takes_folders_and_files_alike(method, data, run, tmp_path):
     assert list((tmp_path / "one").glob("*.png"))
 
 
+def test_predict_survives_a_bad_file(method, data, run, tmp_path):
+    folders = [
+        shutil.copytree(data / name, tmp_path / f"in{name}") for name in KNOWN[method].inputs
+    ]
+    bad = min(folders[0].rglob("*.png"))
+    bad.write_bytes(bad.read_bytes()[:60])
+    words = (*folders, "--out", tmp_path / "out", *KNOWN[method].predicting)
+    assert str(bad) in refusal(f"methods.{method}", "predict", run, *words)
+    assert len(list(tmp_path.glob(f"out/*{KNOWN[method].result}"))) == 15
+
+
 @pytest.mark.parametrize(("form", "name"), [("authors", "w.pth"), ("safetensors", "w.safetensors")])
 def test_an_export_opens_as_the_same_model(method, run, tmp_path, form, name):
     call(f"methods.{method}", "export", run, "--format", form, "--out", tmp_path / name)

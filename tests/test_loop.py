@@ -11,7 +11,7 @@ from bench.waits import device_waits
 from tests.support.folders import assert_same_run, checkpoint, fingerprint, models, series
 from tests.support.launch import Job, call, launch, refusal
 from tests.support.methods import KNOWN, PROBE, SCRIPTS, few_steps
-from tests.support.paths import METHODS
+from tests.support.paths import SCRIPT_NAMES
 from tests.support.probe import POISONED_PASS, WATCHED_STEPS
 
 
@@ -83,6 +83,8 @@ def test_two_processes_of_one_sample_agree_with_one_of_two(method, big_batch, tm
 def test_accumulation_with_recomputed_activations_agrees_with_a_big_batch(
     method, big_batch, tmp_path
 ):
+    if any(x for key, x in checkpoint(big_batch)["state_dict"].items() if "num_batches" in key):
+        pytest.skip("accumulation cannot share BatchNorm's statistics")
     frugal = ("total_batch_size=2", "checkpoint_activations=true", "device=cpu")
     call(f"train_{method}", *few_steps(method, tmp_path, *gentle(method), *frugal))
     assert_agree(big_batch, tmp_path, method)
@@ -148,14 +150,14 @@ def test_under_torchrun_an_error_is_the_last_thing_on_screen(method, big_batch):
         ("loadmodel=3", "epoch-3.pth does not exist"),
     ],
 )
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SCRIPT_NAMES)
 def test_bad_input_leaves_no_run_folder(method, tmp_path, word, message):
     words = few_steps(method, tmp_path / "run", word)
     assert re.search(message, refusal(f"train_{method}", *words))
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SCRIPT_NAMES)
 def test_help_explains_every_key(method, capsys):
     with pytest.raises(SystemExit) as stop:
         call(f"train_{method}", "--help")

@@ -32,6 +32,18 @@ def test_imports_run_one_way():
     assert SOURCES and wrong == []
 
 
+def test_the_product_never_imports_the_benchmark_or_the_tests():
+    importing = re.compile(r"^\s*(from|import) (bench|tests)\b", re.MULTILINE)
+    assert [path for path in SOURCES if importing.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_every_test_that_the_docs_name_exists():
+    tests = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    pages = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
+    named = re.findall(r"`(test_\w+)…?`", pages)
+    assert named and [name for name in named if f"def {name}" not in tests] == []
+
+
 def test_the_runtime_stays_small():
     assert sum(path.read_bytes().count(b"\n") for path in ROOT.glob("common/*.py")) < 1500
 

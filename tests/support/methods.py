@@ -1,11 +1,11 @@
-"""What the shared suites must know about each method. A new train_*.py needs its entry here."""
+"""What the shared suites know about each method. The loop suite runs any other script too."""
 
 import math
 from typing import NamedTuple
 
 import pytest
 
-from tests.support.paths import METHODS
+from tests.support.paths import SCRIPT_NAMES
 
 
 class Method(NamedTuple):
@@ -48,9 +48,12 @@ KNOWN = {
 
 # Runs of several processes take minutes per script, so the default suite makes them with one.
 SCRIPTS = [
-    pytest.param(name, marks=() if name == "crestereo" else pytest.mark.slow) for name in METHODS
+    pytest.param(name, marks=() if name == "crestereo" else pytest.mark.slow)
+    for name in SCRIPT_NAMES
 ]
 PROBE = ("-m", "tests.support.probe")
+UNKNOWN = Method("loss", (), "", "")
+KNOWN |= dict.fromkeys(set(SCRIPT_NAMES) - KNOWN.keys(), UNKNOWN)
 
 
 def few_steps(method, folder, *words):
