@@ -66,9 +66,8 @@ def main(cfg: Config, run: common.Run) -> None:
     )
     run.plan(len(mixture))
 
-    model = build_model(variant, cfg.dropout, cfg.drop_path, cfg.checkpoint_activations).to(
-        run.device
-    )
+    model = build_model(variant, cfg.dropout, cfg.drop_path, cfg.checkpoint_activations)
+    model.to(run.device)
     if cfg.hold_statistics or run.total_batch == run.accumulation:  # one image has no variance
         common.logger.info("BatchNorm keeps its running statistics")
         model.hold_statistics()
@@ -84,8 +83,7 @@ def main(cfg: Config, run: common.Run) -> None:
         return
     if checkpoints.start_weights:
         load_weights(model, checkpoints.start_weights, cfg.strict_load, cfg.tile_order)
-    if cfg.height_range or cfg.width_range:  # a step's images share one size
-        run.samples_seen -= run.samples_seen % run.total_batch
+    mixture.follow(run, done)  # the image size goes by the step
 
     net = common.distribute(model, run)  # freeze, SyncBatchNorm, DDP, compile; `model` stays bare
     guard = common.StepGuard(model, optimizer)

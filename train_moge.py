@@ -78,7 +78,7 @@ def main(cfg: Config, run: common.Run) -> None:
     if checkpoints.start_weights:
         load_weights(model, checkpoints.start_weights, cfg.strict_load)
         ema.model.load_state_dict(model.state_dict())
-    run.samples_seen -= run.samples_seen % run.total_batch  # a step's images share one size
+    mixture.follow(run, done)  # the image size goes by the step
 
     net = common.distribute(model, run)  # freeze, SyncBatchNorm, DDP, compile; `model` stays bare
     guard = common.StepGuard(model, optimizer)

@@ -9,6 +9,7 @@ Settings come from `Config`, then the YAML file, then key=value. The same comman
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -50,6 +51,11 @@ class Config(SplatSettings, common.RunConfig):
     full_every: common.Count = 10  # with quick_scenes: every Nth time on all too, as val/full/
 
 
+def full_validation_due(cfg: Config, run: common.Run, step: int) -> bool:
+    turn = round(step / (cfg.validate_every * run.epoch_steps))
+    return bool(cfg.quick_scenes and step) and (turn % cfg.full_every == 0 or step == run.steps)
+
+
 def main(cfg: Config, run: common.Run) -> None:
     variant = choose_variant(cfg, run)  # from the keys; where they are null, from the weights
 
@@ -68,11 +74,10 @@ def main(cfg: Config, run: common.Run) -> None:
     if checkpoints.nothing_left:
         checkpoints.finish()
         return
-    if done == 0 and not checkpoints.validated:
+    if done == 0 and not checkpoints.validated:  # `start` may name files without `pretrained`
         load_weights(model, checkpoints.start_weights, cfg.strict_load, cfg.start)
     judges = prepare_judges(cfg, run.processes, training=True)  # LPIPS, and gsplat on CUDA
-    mixture.steps = run.steps  # the gap between the views grows with the step
-    run.samples_seen = done * run.total_batch
+    mixture.follow(run, done)  # the views and their gap go by the step
 
     net = common.distribute(model, run)  # freeze, SyncBatchNorm, DDP, compile; `model` stays bare
     guard = common.StepGuard(model, optimizer)
@@ -80,11 +85,10 @@ def main(cfg: Config, run: common.Run) -> None:
     log.open(done, mixture, optimizer)  # nothing on disk has changed before this line
 
     def validate(step: int) -> None:
-        inputs = model, val_sets, cfg, judges, run.processes, cfg.num_workers
-        metrics, pictures = score(*inputs, most=cfg.quick_scenes)
-        turn = round(step / (cfg.validate_every * run.epoch_steps))
-        if cfg.quick_scenes and step and (turn % cfg.full_every == 0 or step == run.steps):
-            metrics |= {f"full/{name}": value for name, value in score(*inputs).metrics.items()}
+        score_on = partial(score, model, val_sets, cfg, judges, run.processes, cfg.num_workers)
+        metrics, pictures = score_on(most=cfg.quick_scenes)
+        if full_validation_due(cfg, run, step):
+            metrics |= {f"full/{name}": value for name, value in score_on().metrics.items()}
         log.validation(step, metrics, pictures, show=["loss", "psnr", "ssim", "lpips"])
         common.logger.info("The inputs are now {} to {} frames apart".format(*mixture.gaps(step)))
         checkpoints.keep_best(step, metrics["psnr"], lower_is_better=False)

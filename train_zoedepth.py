@@ -74,8 +74,7 @@ def main(cfg: Config, run: common.Run) -> None:
         return
     if checkpoints.start_weights:
         load_weights(model, checkpoints.start_weights, cfg.strict_load)
-    if variant.two_heads:  # should the batch size have changed, no step may straddle two domains
-        run.samples_seen -= run.samples_seen % run.total_batch
+    mixture.follow(run, done)  # with two heads, the domain goes by the step
 
     net = common.distribute(model, run)  # freeze, SyncBatchNorm, DDP, compile; `model` stays bare
     guard = common.StepGuard(model, optimizer)

@@ -64,7 +64,7 @@ def _load(model: nn.Module, weights: dict[str, Tensor]) -> None:
 def our_loading(job: Job, orders: Orders) -> None:
     def feed(loop: Loop) -> Iterator[Any]:
         _load_samples((loop.mixture.draw(position)[0] for position in range(2**62)), orders)
-        yield
+        yield from ()
 
     run_script(job.method, settings(job.method, job.words), feed)
 

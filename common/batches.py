@@ -42,7 +42,7 @@ class Mixture:
         self._orders: dict[int, tuple[int, np.ndarray]] = {}  # source: its pass and permutation
 
     def __len__(self) -> int:
-        return sum(len(source) for source in self.sources)
+        return sum(map(len, self.sources))
 
     def locate(self, position: int) -> tuple[int, int]:
         """The source at this position, and the sample's index in it."""

@@ -17,9 +17,7 @@ class _SumOverRanks(torch.autograd.Function):
         dist.all_reduce(total)
         return total
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Tensor:
-        return _SumOverRanks.forward(ctx, grads[0])
+    backward = forward  # type: ignore[assignment]
 
 
 class CpuSyncBatchNorm(_BatchNorm):

@@ -31,14 +31,15 @@ class Checkpoints:
     def resume(self) -> int:
         """Load the state to continue from, if there is one. Returns the steps already taken."""
         origin = self.run.processes.on_main(find_origin, self.run, type(self.model).__name__)
-        self.start_weights, self.best, self._own = origin.weights, origin.best, origin.own
+        self.start_weights, self.best = origin.weights, origin.best
         if origin.state:
-            self._restore(origin.state, origin.path)
+            self._restore(origin.state, origin.path, origin.own)
             logger.info(f"Resuming from {origin.path}, after step {self.step}")
-        self.run.processes.catch_stop_signals()
+        outdated = {"latest.pth": not origin.own, "best.pth": not origin.best}
+        self._outdated = [self.folder / name for name in outdated if outdated[name]]
         return self.step
 
-    def _restore(self, state: dict[str, Any], path: object) -> None:
+    def _restore(self, state: dict[str, Any], path: object, own: bool) -> None:
         run, ours = self.run, "format_version" in state
         if ours and run.cfg.minibatch_per_epoch is None:
             run.plan(state["epoch_size"] * run.total_batch)  # though data or batch may have grown
@@ -46,7 +47,7 @@ class Checkpoints:
         # Otherwise go on with the next epoch, as the CREStereo port does with its own files.
         self.step = state["iters"] if exact else state["epoch"] * run.epoch_steps
         run.samples_seen = state.get("samples_seen", self.step * run.total_batch)
-        self.validated = self._own and state.get("validated", False)
+        self.validated = own and state.get("validated", False)
         try:
             for name, part in self.more.items():  # first, since an EMA may be the model itself
                 if state.get(name) and (exact or name != "log"):
@@ -58,7 +59,7 @@ class Checkpoints:
             cause = f"{path} does not fit this model ({' '.join(str(error).split())[:300]})"
             remedy = "use pretrained= and strict_load=false in a new log_dir"
             raise UserError(f"{cause}; to take what fits, {remedy}") from None
-        if not self._own and self.step >= run.steps:
+        if not own and self.step >= run.steps:
             remedy = "raise n_total_epoch to go on, or give it as pretrained= to start at step 0"
             raise UserError(f"{path} has already trained for {state['epoch']} epochs; {remedy}")
 
@@ -138,10 +139,9 @@ class Checkpoints:
             self._writes.append(self._writer.submit(self._write_now, name, state))
 
     def _write_now(self, name: str, state: dict[str, Any], pause: float = 0.5) -> None:
-        latest, keep = self.folder / "latest.pth", self.run.cfg.keep_last
-        if not self._own and latest.exists():  # a new `loadmodel` must not cost the old run
-            latest.rename(self.folder / "replaced.pth")
-        self._own = True
+        while self._outdated:  # a new `loadmodel`, or new data, must not cost the old results
+            if (old := self._outdated.pop()).exists():
+                old.rename(self.folder / f"replaced-{old.name}")
         try:
             with atomic_write(self.folder / name) as file:
                 torch.save(state, file)
@@ -151,7 +151,7 @@ class Checkpoints:
             logger.warning(f"Trying again in {pause:g} s: {error}")
             time.sleep(pause)
             return self._write_now(name, state, 2 * pause)
-        if name == "latest.pth" and keep is not None:
+        if name == "latest.pth" and (keep := self.run.cfg.keep_last) is not None:
             past = [path for n, path in epoch_files(self.folder).items() if n <= state["epoch"]]
             for path in past[: max(0, len(past) - keep)]:
                 path.unlink()

@@ -1,6 +1,5 @@
 """Errors that the user can mend: one message, no traceback."""
 
-import errno
 import json
 import os
 import re
@@ -34,8 +33,8 @@ def clean_errors() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, UserError):
             message = f"error: {printable(str(error))}"
-        elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            message = f"error: cannot write the results: {error}"
+        elif isinstance(error, OSError) and error.errno:  # such as a full disk
+            message = f"error: the system refused: {error}"
         elif NO_MEMORY.search(repr(error)):
             message = f"error: {LESS_MEMORY} ({repr(error)[:200]})"
         else:

@@ -6,12 +6,13 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from errno import EINVAL
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 
-from common.errors import UserError
+from common.errors import NO_MEMORY, UserError
 
 FORMAT_VERSION = 1  # of our checkpoints
 
@@ -73,12 +74,12 @@ def read_torch_file(path: Path) -> dict[str, Any]:
                 if swollen or archive.testzip() or any(m.external_attr & 0x10 for m in members):
                     raise zipfile.BadZipFile  # with that attribute, torch reads a member as empty
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, PermissionError) as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
     except pickle.UnpicklingError:
         cause = "is not a checkpoint, or holds objects other than tensors and plain values"
         raise (UserError if zipped else Damaged)(f"{path} {cause}, which are never run") from None
-    except Exception:  # torch raises half a dozen kinds, by where the damage lies
+    except Exception as error:  # torch raises half a dozen kinds, by where the damage lies
+        if getattr(error, "errno", None) not in (None, EINVAL) or NO_MEMORY.search(repr(error)):
+            raise UserError(f"cannot read {path}: {error!r}") from None
         raise Damaged(f"{path} is cut short or damaged; use another copy") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint")

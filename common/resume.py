@@ -67,7 +67,8 @@ def find_origin(run: Run, model_name: str) -> Origin:
     if "optim_state_dict" not in (state := read_torch_file(path)):
         return Origin(weights=str(path))
     _require_resumable(state, path, model_name)
-    return Origin(path, state, best=_comparable_best(run, own))
+    best = _comparable_best(run, own)
+    return Origin(path, state, best=best and {**best, "since": 0})  # patience starts anew
 
 
 def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> None:
@@ -107,6 +108,5 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -
     optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
     for parameter, moments in optimizer.state.items():
         for name, moment in moments.items():
-            # Fused kernels pair elements by their place in memory, so the layouts must be equal.
-            if isinstance(moment, torch.Tensor) and moment.dim():
+            if torch.is_tensor(moment) and moment.dim():  # fused kernels need equal memory layouts
                 moments[name] = torch.empty_like(parameter).copy_(moment.view_as(parameter))

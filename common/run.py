@@ -120,10 +120,11 @@ def _lock(folder: Path, cleanup: ExitStack) -> None:
     path = folder / ".lock"
     if not folder.exists():  # bad input must leave no run folder
         cleanup.callback(lambda: shutil.rmtree(folder) if [*folder.glob("*")] == [path] else None)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = cleanup.enter_context(path.open("a"))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        fcntl.lockf(cleanup.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
         cleanup.pop_all()  # the folder is the other run's
         raise UserError(f"another run is using {folder}; give another log_dir") from None
     except OSError as error:

@@ -41,8 +41,8 @@ class Worklog:
     def open(self, done: int, mixture: Mixture, optimizer: torch.optim.Optimizer) -> None:
         """Begin writing to the run folder. Call it once every check has passed."""
         run, self.sources = self.run, mixture.sources
-        self.first_step = self.line_step = done
-        self.started = self.line_time = time.perf_counter()
+        self.started = self.last_line = done, time.perf_counter()  # a step, and its time
+        run.processes.catch_stop_signals()
         run.processes.any(False)  # another rank may yet fail a check
         if not run.processes.is_main:
             return
@@ -129,11 +129,11 @@ class Worklog:
 
     def _line(self, step: int, lr: float, loss: float) -> str:
         run, now = self.run, time.perf_counter()
-        seconds, passed = now - self.line_time, now - self.started
-        eta = passed / (step - self.first_step) * (run.last_step - step)
+        seconds, passed = now - self.last_line[1], now - self.started[1]
+        eta = passed / (step - self.started[0]) * (run.last_step - step)
         epoch, within = divmod(step - 1, run.epoch_steps)
-        speed, waiting = (step - self.line_step) / seconds, run.data_seconds / seconds
-        self.line_step, self.line_time, run.data_seconds = step, now, 0.0
+        speed, waiting = (step - self.last_line[0]) / seconds, run.data_seconds / seconds
+        self.last_line, run.data_seconds = (step, now), 0.0
         place = f"[{epoch + 1}/{run.cfg.n_total_epoch}:{within + 1}/{run.epoch_steps}]"
         times = f"passed:{_clock(passed)},eta:{_clock(eta)},data_time:{waiting:.2f}"
         return f"{speed:.2f} b/s,{times},lr:{lr:.5g},{place} ==> loss:{loss:.4g}"
@@ -146,7 +146,7 @@ class Worklog:
                 self.files.write_picture(step, name, picture)
         shown = [name for name in metrics if name.rpartition("/")[2] in show]
         logger.info(f"val at step {step} ==> " + ",".join(f"{k}:{metrics[k]:.4g}" for k in shown))
-        self.line_step, self.line_time, self.run.data_seconds = step, time.perf_counter(), 0.0
+        self.last_line, self.run.data_seconds = (step, time.perf_counter()), 0.0
 
     def state_dict(self) -> dict[str, Any]:
         self._collect()

@@ -8,7 +8,7 @@
 trap 'scancel --signal=TERM "$SLURM_JOB_ID"; wait; scontrol requeue "$SLURM_JOB_ID"' USR1
 
 FIRST_NODE=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-export FIRST_NODE
+export FIRST_NODE TORCH_ELASTIC_SHUTDOWN_TIMEOUT=150
 srun bash -c 'exec torchrun --nnodes="$SLURM_NNODES" --node_rank="$SLURM_NODEID" \
     --master_addr="$FIRST_NODE" --master_port="${PORT:-29500}" \
     --nproc_per_node="$SLURM_GPUS_ON_NODE" "$@"' - "$@" &

@@ -126,6 +126,9 @@ def graphs_after_each_step(method, folder, steps, backend, *words):
             yield batch
             assert loop.latest["loss"].isfinite()
             counts.append(counter.frame_count)
+            tracked = (x for name, x in loop.model.named_buffers() if "num_batches" in name)
+            assert all(x == len(counts) for x in tracked)
+            print(counts, flush=True)
 
     torch.compiler.reset()
     with mock.patch("torch.compile", partial(torch.compile, backend=counter, fullgraph=True)):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.backbones.transformer import (
@@ -15,7 +14,7 @@ from methods.backbones.transformer import (
     attend,
     initialize_linear_layers,
 )
-from methods.tools.modes import recomputed
+from methods.tools.modes import recomputed, without_autocast
 
 Size = Literal["small", "base", "large", "tiny"]  # tiny is for tests; it was never published
 WIDTHS: dict[Size, int] = {"small": 384, "base": 768, "large": 1024, "tiny": 64}
@@ -87,13 +86,24 @@ class DINOv2(nn.Module):
         return [as_map(tap[:, 1:], rows) for tap in tapped], tapped[-1][:, 0]
 
     def _positions(self, rows: int, columns: int) -> Tensor:
-        if rows == columns == STORED_GRID:
+        if rows == STORED_GRID and columns == STORED_GRID:
             return self.pos_embed
-        # The weights were tuned with these factors. Asking for the size would sample other places.
-        factors = (rows + 0.1) / STORED_GRID, (columns + 0.1) / STORED_GRID
-        grid = as_map(self.pos_embed[:, 1:], STORED_GRID)
-        grid = F.interpolate(grid, scale_factor=factors, mode="bicubic")
-        return torch.cat([self.pos_embed[:, :1], grid.flatten(2).transpose(1, 2)], 1)
+        with without_autocast(self.pos_embed):
+            down, across = (_bicubic(side, self.pos_embed.device) for side in (rows, columns))
+            grid = (down @ self.pos_embed[0, 1:].view(STORED_GRID, -1)).view(rows, -1, self.width)
+            return torch.cat([self.pos_embed[:, :1], (across @ grid).view(1, -1, self.width)], 1)
+
+
+def _bicubic(size: int, device: torch.device) -> Tensor:
+    """(size, 37): the resize along one side. Unlike `interpolate`, one graph serves all sizes."""
+    # The weights were tuned with this extra 0.1.
+    places = (torch.arange(size, device=device) + 0.5) * STORED_GRID / (size + 0.1) - 0.5
+    taps = torch.arange(-2, STORED_GRID + 2, device=device)
+    gap = (places[:, None] - taps).abs().clamp(max=2.0)
+    shares = torch.where(
+        gap < 1, (1.25 * gap - 2.25) * gap**2 + 1, 0.75 * (1 - gap) * (gap - 2) ** 2
+    )
+    return shares @ (taps.clamp(0, STORED_GRID - 1)[:, None] == taps[2:-2]).float()
 
 
 _HUGGING_FACE_NAMES = {

@@ -10,7 +10,7 @@ from common import UserError, logger
 from methods.birefnet.augment import on_background
 from methods.birefnet.data import NO_BACKGROUND, NO_FOREGROUND, MaskSet, finder, training_size
 from methods.birefnet.settings import CommandSettings, Variant, stretched
-from methods.tools.commands import CHECK_PICTURES, checked_indices, conclude_check, most_common
+from methods.tools.checking import CHECK_PICTURES, checked_indices, conclude_check, most_common
 from methods.tools.sources import spread
 from methods.vision.images import size_text, write_png
 from methods.vision.pictures import grey_tile, panel
@@ -20,7 +20,7 @@ def check(cfg: CommandSettings, variant: Variant, out: Path) -> None:
     """Writes report.txt and pictures. Raises UserError if a source is unfit to train on."""
     lines, faults = [], []
     for found in finder(cfg, variant).training(cfg.training_data_path, "DATA"):
-        pairs, indices = MaskSet(found, cfg, variant), checked_indices(found, cfg.most_pairs)
+        pairs, indices = MaskSet(found, cfg, variant), checked_indices(found, cfg.most_samples)
         findings, problems = _survey(pairs, indices, out)
         title = f"{pairs.name}: {len(pairs)} pairs, of which {len(indices)} were read"
         lines.append("\n  ".join([title, *findings]))

@@ -9,7 +9,7 @@ from common import logger
 from methods.birefnet.cutout import foreground_colours
 from methods.birefnet.model import Segmenter
 from methods.birefnet.settings import CommandSettings
-from methods.tools.commands import readable_images
+from methods.tools.predicting import readable_images
 from methods.vision.images import size_text, write_png
 
 

@@ -1,5 +1,7 @@
 """The one scoring function, which both validation and `evaluate` call. Always in float32."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
@@ -10,8 +12,7 @@ from methods.birefnet.loss import mask_losses
 from methods.birefnet.metrics import alpha_errors, mask_scores
 from methods.birefnet.model import Segmenter, to_alpha
 from methods.birefnet.settings import MaskSettings, stretched
-from methods.tools.modes import evaluating
-from methods.tools.scores import Report, Tally, combine
+from methods.tools.scores import Report, Tally, combine, score_sets
 from methods.vision.images import channels_last
 from methods.vision.pictures import colourize, grey_tile, panel
 
@@ -24,17 +25,13 @@ def score(
     num_workers: int = 0,
 ) -> Report:
     """Every pair at its mask's size, once, shared among the ranks."""
-    reports = {}
-    for pairs in sets:
-        tally = Tally(pairs.name, len(pairs))
-        with evaluating(model):
-            for pair in tally.readable(pairs, processes, num_workers):
-                _score_pair(model, pair, cfg, tally)
-        reports[pairs.name] = tally.report(processes)
+    reports = score_sets(model, sets, partial(_score_pair, model, cfg), processes, num_workers)
     return combine(reports)
 
 
-def _score_pair(model: Segmenter, pair: Scored, cfg: MaskSettings, tally: Tally) -> None:
+def _score_pair(
+    model: Segmenter, cfg: MaskSettings, pair: Scored, _: MaskSet, tally: Tally
+) -> None:
     output, truth = model(pair.image / 255), pair.truth[0].cpu().numpy()
     prediction = (255 * to_alpha(output.logits, truth.shape)).astype(np.uint8)
     scores = mask_scores(prediction, truth) | alpha_errors(prediction, truth)

@@ -122,5 +122,5 @@ class MaskSettings:
 class CommandSettings(MaskSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
     num_workers: Index = 2  # evaluate: loader processes
-    most_pairs: Count | None = 1000  # check: pairs read from each source; null: all
+    most_samples: Count | None = 1000  # check: pairs read from each source; null: all
     refine_radius: Index = 90  # predict: box size for the cut-out's colours; 0 keeps the image's

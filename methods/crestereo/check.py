@@ -12,7 +12,7 @@ from methods.crestereo.data import TrainingSet, finder, training_set
 from methods.crestereo.pairs import Pair
 from methods.crestereo.settings import CommandSettings
 from methods.crestereo.warping import WarpTest, try_label, warp_right_view
-from methods.tools.commands import CHECK_PICTURES, checked_indices, conclude_check, most_common
+from methods.tools.checking import CHECK_PICTURES, checked_indices, conclude_check, most_common
 from methods.tools.sources import spread
 from methods.vision.images import size_text, write_png
 from methods.vision.labels import MissingSetting
@@ -38,7 +38,7 @@ def check(cfg: CommandSettings, out: Path) -> None:
     lines, faults = [], []
     for found in finder(cfg).training(cfg.training_data_path, "DATA"):
         name, source, _ = found
-        samples, indices = training_set(found, cfg), checked_indices(found, cfg.most_pairs)
+        samples, indices = training_set(found, cfg), checked_indices(found, cfg.most_samples)
         survey = _survey(samples, indices, out)
         report = [f"{name}: {len(samples)} pairs, of which {len(indices)} were read"]
         report += [f"  {line}" for line in _describe(survey, cfg)]

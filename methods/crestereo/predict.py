@@ -8,7 +8,7 @@ from common import UserError, logger
 from methods.crestereo.calibration import Calibration, calibration_for
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import CommandSettings
-from methods.tools.commands import report_failed_inputs, with_progress
+from methods.tools.predicting import report_failed_inputs, with_progress
 from methods.vision.cameras import camera_matrix, depth_to_points
 from methods.vision.finding import pair_by_stem
 from methods.vision.images import IMAGE_SUFFIXES, read_image, size_text, write_png

@@ -1,6 +1,7 @@
 """The one scoring function, which both validation and `evaluate` call. Always in float32."""
 
 import math
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,8 +12,7 @@ from methods.crestereo.loss import sequence_loss
 from methods.crestereo.metrics import disparity_errors, finish
 from methods.crestereo.model import CREStereo
 from methods.crestereo.settings import StereoSettings
-from methods.tools.modes import evaluating
-from methods.tools.scores import Fractions, Report, Tally, combine
+from methods.tools.scores import Fractions, Report, Tally, combine, score_sets
 from methods.vision.images import channels_last
 from methods.vision.pictures import colourize, panel, value_range
 
@@ -27,19 +27,12 @@ def score(
     num_workers: int = 0,
 ) -> Report:
     """Every pair at its own size, once, shared among the ranks."""
-    reports = {}
-    for pairs in sets:
-        tally = Tally(pairs.name, len(pairs))
-        with evaluating(model):
-            for frame in tally.readable(pairs, processes, num_workers):
-                _score_frame(model, frame, pairs, cfg, tally)
-        metrics, pictures = tally.report(processes)
-        reports[pairs.name] = Report(finish(metrics), pictures)
-    return combine(reports)
+    reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)
+    return combine({name: r._replace(metrics=finish(r.metrics)) for name, r in reports.items()})
 
 
 def _score_frame(
-    model: CREStereo, frame: Frame, pairs: ValidationSet, cfg: StereoSettings, tally: Tally
+    model: CREStereo, cfg: StereoSettings, frame: Frame, pairs: ValidationSet, tally: Tally
 ) -> None:
     number = int(frame.number)
     label, visible = (x[0, 0].cpu().numpy() for x in (frame.disparity, frame.visible))

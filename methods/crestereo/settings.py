@@ -63,7 +63,7 @@ class StereoSettings:
 class CommandSettings(StereoSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
     num_workers: Index = 2  # evaluate: loader processes
-    most_pairs: Count | None = 1000  # check: pairs read from each source, evenly spread; null: all
+    most_samples: Count | None = 1000  # check: pairs read from each source; null: all
     calibration: str | None = None  # predict: a calibration file, or a folder of <stem>.txt
     intrinsics: tuple[Positive, Positive, float, float] | None = None  # or [fx, fy, cx, cy], px
     baseline: Positive | None = None  # with intrinsics; depth comes out in its unit

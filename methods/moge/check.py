@@ -12,7 +12,7 @@ from methods.moge.pictures import normal_picture
 from methods.moge.samples import PointSet
 from methods.moge.settings import CommandSettings
 from methods.moge.surfaces import depth_normals
-from methods.tools.commands import checked_indices, conclude_check
+from methods.tools.checking import checked_indices, conclude_check
 from methods.vision.pictures import depth_tiles, panel
 from methods.vision.rgbd import Frame
 from methods.vision.rgbd_survey import DepthSurvey
@@ -23,7 +23,7 @@ def check(cfg: CommandSettings, out: Path) -> None:
     lines, faults = [], []
     for found in finder(cfg).training(cfg.training_data_path, "DATA"):
         frames = PointSet(*found, cfg)
-        survey, report = _survey(frames, checked_indices(found, cfg.most_frames), out)
+        survey, report = _survey(frames, checked_indices(found, cfg.most_samples), out)
         logger.info("\n  ".join(report))
         lines.append("\n  ".join(report))
         problems = survey.faults(unit_fault(survey.medians, frames.metric))

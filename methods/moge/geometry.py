@@ -21,7 +21,9 @@ def unproject(depth: Tensor, K: Tensor) -> Tensor:
 
 def image_plane(size: torch.Size | tuple[int, int], aspect: float, like: Tensor) -> Tensor:
     """(H, W, 2): each pixel's place from the image's centre, in half diagonals."""
-    v, u = ((2 * pixel_centres(side, like.device) - 1) / math.hypot(1, aspect) for side in size)
+    # Not linspace, which would compile anew for each size.
+    v, u = ((2 * torch.arange(side, device=like.device) + 1) / side - 1 for side in size)
+    v, u = (axis / math.sqrt(1 + aspect**2) for axis in (v, u))
     return torch.stack(torch.meshgrid(aspect * u, v, indexing="xy"), dim=2).to(like.dtype)
 
 

@@ -14,7 +14,7 @@ from methods.moge.model import MoGe, Prediction
 from methods.moge.pictures import normal_picture
 from methods.moge.settings import CommandSettings
 from methods.moge.surfaces import depth_jumps
-from methods.tools.commands import readable_images
+from methods.tools.predicting import readable_images
 from methods.vision.images import size_text, write_png
 from methods.vision.labels import write_npy
 from methods.vision.pictures import colourize, value_range

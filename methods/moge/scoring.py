@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import common
 from methods.moge.camera import to_camera
@@ -12,8 +13,7 @@ from methods.moge.model import MoGe
 from methods.moge.pictures import scored_picture
 from methods.moge.samples import PointSet, Scored
 from methods.moge.settings import PointSettings
-from methods.tools.modes import evaluating
-from methods.tools.scores import Report, Tally, combine
+from methods.tools.scores import Report, Tally, combine, score_sets
 
 
 def score(
@@ -24,18 +24,12 @@ def score(
     num_workers: int = 0,
 ) -> Report:
     """Every frame once, in its centred view, shared among the ranks."""
-    reports = {}
-    for frames in sets:
-        tally = Tally(frames.name, len(frames))
-        with evaluating(model):
-            for frame in tally.readable(frames, processes, num_workers):
-                _score_frame(model, frame, frames, cfg, tally)
-        reports[frames.name] = tally.report(processes)
+    reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)
     return combine(reports)
 
 
 def _score_frame(
-    model: MoGe, frame: Scored, frames: PointSet, cfg: PointSettings, tally: Tally
+    model: MoGe, cfg: PointSettings, frame: Scored, frames: PointSet, tally: Tally
 ) -> None:
     number, valid = int(frame.number), (frame.depth[0] > 0) & frame.depth[0].isfinite()
     if not valid.any():

@@ -157,5 +157,5 @@ class CommandSettings(PointSettings):
     ema: bool = True  # take a checkpoint's averaged weights, if it has them; false: the raw ones
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
     num_workers: Index = 2  # evaluate: loader processes
-    most_frames: Count | None = 1000  # check: frames read from each source; null: all
+    most_samples: Count | None = 1000  # check: frames read from each source; null: all
     edge_tolerance: Positive = 0.04  # predict: no PLY point where the depth jumps by this share

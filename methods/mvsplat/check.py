@@ -12,7 +12,7 @@ from methods.mvsplat.camera_files import OPENGL
 from methods.mvsplat.data import SceneSet, finder
 from methods.mvsplat.matching import Matches, match_pairs
 from methods.mvsplat.settings import CommandSettings, Variant
-from methods.tools.commands import CHECK_PICTURES, checked_indices, conclude_check, most_common
+from methods.tools.checking import CHECK_PICTURES, checked_indices, conclude_check, most_common
 from methods.vision.images import write_png
 from methods.vision.pictures import panel
 
@@ -31,7 +31,7 @@ def check(cfg: CommandSettings, variant: Variant, out: Path) -> None:
     """Writes report.txt and pictures. Raises UserError if a source is unfit to train on."""
     lines, faults = [], []
     for found in finder(cfg, variant).training(cfg.training_data_path, "DATA"):
-        scenes, indices = SceneSet(found, cfg, variant), checked_indices(found, cfg.most_scenes)
+        scenes, indices = SceneSet(found, cfg, variant), checked_indices(found, cfg.most_samples)
         layouts = most_common(Counter(scene.layout for scene in scenes.scenes))
         report = [
             f"{scenes.name}: {len(scenes)} scenes, of which {len(indices)} were read; {layouts}"

@@ -96,7 +96,11 @@ def camera_of(row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def open_scene(path: str, key: str) -> Scene:
     where = f"{Path(path)}, scene {key}"
-    if (scene := chunk_scenes(path).get(key)) is None:
+    try:
+        scene = chunk_scenes(path).get(key)
+    except UserError as error:  # each of its scenes counts as unreadable
+        raise UserError(f"scene {key}: {error}") from None
+    if scene is None:
         raise UserError(f"{where}: index.json lists it, but the chunk does not hold it")
     if missing := {"cameras", "images"} - scene.keys():
         raise UserError(f"{where} has no '{min(missing)}'")

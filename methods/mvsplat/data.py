@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common import Mixture, UserError, logger
+from common import UserError, logger
 from common.batches import generator
 from methods.mvsplat import frames, samplers
 from methods.mvsplat.finding import builtin_scenes, find_scenes
@@ -15,10 +15,12 @@ from methods.mvsplat.matching import depth_bounds
 from methods.mvsplat.scene import Scene, StoredScene
 from methods.mvsplat.settings import SceneSource, SplatSettings, Variant
 from methods.tools.sources import Finder, Found, described, of_split, spread
+from methods.tools.streams import SteppedMixture
 from methods.vision.texts import read_json
 
 VIEWS = 4  # a purpose of random numbers, beside the mixture's own
-KEPT_PIXELS = 2**24  # of prepared frames, in each loader process: a small set is read only once
+FEW_SCENES = 100  # a smaller set is read only once by each loader process
+KEPT_PIXELS = 2**24  # of its prepared frames
 
 
 class Bounds(NamedTuple):
@@ -36,6 +38,7 @@ class SceneSet:
         self.cfg, self.variant = cfg, variant
         self.index: dict[str, samplers.Choice] = {}
         self.left_out = 0  # by the index
+        self._opened: dict[int, Scene] = {}
         self._estimates: dict[int, tuple[float, float]] = {}
         self._prepared: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
 
@@ -82,7 +85,10 @@ class SceneSet:
         return self.example(index, scene, context, targets, flip=rng.random() < cfg.flip)
 
     def open(self, index: int, views: int = 0) -> Scene:
-        scene, views = self.scenes[index].open(), views or min(self.cfg.views.context)
+        scene = self._opened.get(index) or self.scenes[index].open()
+        views = views or min(self.cfg.views.context)
+        if len(self) < FEW_SCENES:
+            self._opened[index] = scene
         if len(scene.frames) < views:
             raise UserError(
                 f"{scene.where} has {len(scene.frames)} frames, but views.context is {views}"
@@ -131,7 +137,7 @@ class SceneSet:
             frames.undistorted(frame, scene.where), frame.K, self.cfg.crop_from or size
         )
         prepared = frames.cropped(image, K, size)
-        if len(self) < 100 and len(self._prepared) * size[0] * size[1] < KEPT_PIXELS:
+        if len(self) < FEW_SCENES and len(self._prepared) * size[0] * size[1] < KEPT_PIXELS:
             self._prepared[scene.where, place] = prepared
         return prepared
 
@@ -156,15 +162,14 @@ def _read_index(path: Path) -> dict[str, samplers.Choice]:
         ) from None
 
 
-class Stream(Mixture):
-    """The gap and the number of views follow the step, also in loaders that read ahead."""
+class Stream(SteppedMixture):
+    """The gap and the number of views follow the step."""
 
     def __init__(
         self, sets: Sequence[SceneSet], cfg: SplatSettings, seed: int, total_batch: int
     ) -> None:
-        super().__init__(sets, seed)
-        self.cfg, self.total_batch = cfg.views, total_batch
-        self.steps = 1  # of the whole run; the script sets it
+        super().__init__(sets, seed, total_batch)
+        self.cfg = cfg.views
 
     def gaps(self, done: int) -> tuple[int, int]:
         return samplers.gap_range(self.cfg, done, self.steps)
@@ -172,7 +177,7 @@ class Stream(Mixture):
     def read(
         self, source: SceneSet, index: int, position: int, rng: np.random.Generator
     ) -> Example:
-        done, (fewest, most) = position // self.total_batch, sorted(self.cfg.context)
+        done, (fewest, most) = self.steps_before(position), sorted(self.cfg.context)
         views = int(generator(self.seed, VIEWS, done).integers(fewest, most + 1))
         return source.sample(index, rng, views, self.gaps(done))
 

@@ -21,8 +21,8 @@ from methods.mvsplat.render import gsplat_on, render
 from methods.mvsplat.scoring import as_picture
 from methods.mvsplat.settings import CommandSettings, SceneSource
 from methods.mvsplat.splat_file import splat_rows, write_splats
-from methods.tools.commands import report_failed_inputs, with_progress
 from methods.tools.modes import evaluating
+from methods.tools.predicting import report_failed_inputs, with_progress
 from methods.tools.sources import Found
 from methods.vision.images import channels_last, write_png
 from methods.vision.labels import write_npy

@@ -94,5 +94,5 @@ class SplatSettings:
 class CommandSettings(SplatSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
     num_workers: Index = 2  # evaluate: loader processes
-    most_scenes: Count | None = 50  # check: scenes read from each source; null: all
+    most_samples: Count | None = 50  # check: scenes read from each source; null: all
     video_frames: Index = 30  # predict: frames on each way of a video; 0: no videos

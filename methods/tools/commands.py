@@ -5,33 +5,20 @@ import dataclasses
 import logging
 import os
 import sys
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
-
 from common import Processes, UserError, clean_errors, join_processes, logger
 from common.config import OVERRIDE, describe, override
-from common.errors import printable
-from common.files import atomic_write
 from common.typed import convert
-from methods.tools.sources import BUILTIN, Found, spread
-from methods.vision.finding import input_files
-from methods.vision.images import IMAGE_SUFFIXES, read_image
 
 C = TypeVar("C")
-T = TypeVar("T")
 OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
 OF_THE_FILE = ("ema=", "tile_order=")  # these say how to read the weights
-CHECK_PICTURES = 4  # per source, of each kind
-BUILTIN_CHECKED = 16  # generated scenes have no files that could be bad
 
 
 def run_command(
@@ -131,58 +118,6 @@ def new_folders(folder: str, *names: str) -> list[Path]:
     if taken := [path for path in paths if path.exists()]:
         raise UserError(f"{taken[0]} exists already; give a new folder")
     return paths
-
-
-def report_failed_inputs(problems: list[str], inputs: int) -> None:
-    """For `predict`, at its end: a bad input must not cost the others their results."""
-    if problems:
-        reasons = "\n".join(list(dict.fromkeys(problems))[:10])
-        raise UserError(f"no result for {len(problems)} of {inputs} input(s):\n{reasons}")
-
-
-def with_progress(items: Collection[T]) -> Iterator[T]:
-    """For `predict`: a bar on a terminal, and elsewhere a line for each hundred."""
-    with (
-        tqdm(items, disable=None, leave=False, file=sys.stdout) as bar,
-        logging_redirect_tqdm([logger]),
-    ):
-        for done, item in enumerate(bar):
-            if bar.disable and done and done % 100 == 0:
-                logger.info(f"{done} of {len(items)} done")
-            yield item
-
-
-def readable_images(inputs: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """For `predict`: each image with the name for its results. Bad files are raised at the end."""
-    files, problems = input_files(inputs, IMAGE_SUFFIXES), []
-    for stem, file in with_progress(files.items()):
-        try:
-            image = read_image(Path(file))
-        except UserError as error:
-            problems.append(str(error))
-        else:
-            yield stem, image
-    report_failed_inputs(problems, len(files))
-
-
-def checked_indices(found: Found, most: int | None) -> list[int]:
-    count = len(found.samples)
-    return spread(count, BUILTIN_CHECKED if found.source.path == BUILTIN else most or count)
-
-
-def most_common(counts: Counter[str]) -> str:
-    return ", ".join(f"{k} ({n})" for k, n in counts.most_common(5)) + ", ..." * (len(counts) > 5)
-
-
-def conclude_check(lines: list[str], faults: list[str], out: Path) -> None:
-    """For `check`: write report.txt, and raise a UserError if there are faults."""
-    verdict = "unfit to train on:\n" + "\n".join(faults) if faults else "fit to train on"
-    report = [*lines, f"The data is {verdict}"]
-    with atomic_write(out / "report.txt") as file:
-        file.write("".join(f"{printable(line)}\n" for line in report).encode())
-    if faults:
-        raise UserError(f"the data is {verdict}")
-    logger.info(f"The data is {verdict}. Look at the pictures in {out}")
 
 
 def _path(text: str) -> Path:

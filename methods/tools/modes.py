@@ -16,7 +16,9 @@ def recomputed(module: Callable[..., T], *inputs: Any, enabled: bool = True) -> 
     """`module(*inputs)`, keeping no activations: they are computed again in the backward pass."""
     if not (enabled and torch.is_grad_enabled()):
         return module(*inputs)
-    inside = module.modules() if isinstance(module, nn.Module) else ()
+    # A compiled graph updates BatchNorm's statistics only once by itself.
+    eager = not torch.compiler.is_compiling()
+    inside = module.modules() if isinstance(module, nn.Module) and eager else ()
     norms = [layer for layer in inside if isinstance(layer, _BatchNorm) and layer.training]
     if not norms:
         return checkpoint(module, *inputs, use_reentrant=False)
@@ -46,13 +48,15 @@ def without_autocast(x: torch.Tensor) -> AbstractContextManager[Any]:
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Afterwards each module is as it was, frozen ones included."""
     modes = [(module, module.training) for module in model.modules()]
-    autotune = torch.backends.cudnn.benchmark
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    for_training = cudnn.benchmark, matmul.allow_tf32
     model.eval()
-    torch.backends.cudnn.benchmark = False  # it would tune again for every image size
+    cudnn.benchmark = False  # it would tune again for every image size
+    matmul.allow_tf32 = False  # so that validation and `evaluate` agree
     try:
         with torch.no_grad():
             yield
     finally:
-        torch.backends.cudnn.benchmark = autotune
+        cudnn.benchmark, matmul.allow_tf32 = for_training
         for module, training in modes:
             module.training = training

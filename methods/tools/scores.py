@@ -2,19 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 from torch.utils.data import default_collate
 
 from common import Processes, UserError, logger
 from common.batches import load_batches
 from common.files import atomic_write
 from common.processes import Interrupted
+from methods.tools.modes import evaluating
 from methods.tools.sources import spread
 from methods.vision.images import write_png
 
@@ -85,6 +87,24 @@ class Tally:
             else:
                 metrics[name] = math.fsum(above) / math.fsum(below)
         return Report(metrics, {k: v for tally in tallies for k, v in tally.pictures.items()})
+
+
+def score_sets(
+    model: nn.Module,
+    sets: Sequence[Any],
+    score_one: Callable[[Any, Any, Tally], None],
+    processes: Processes,
+    num_workers: int,
+) -> dict[str, Report]:
+    """Every sample once, shared among the ranks. `score_one` gets it, its set and the tally."""
+    reports = {}
+    for samples in sets:
+        tally = Tally(samples.name, len(samples))
+        with evaluating(model):
+            for sample in tally.readable(samples, processes, num_workers):
+                score_one(sample, samples, tally)
+        reports[samples.name] = tally.report(processes)
+    return reports
 
 
 def combine(reports: dict[str, Report]) -> Report:

@@ -1,6 +1,5 @@
 """WEIGHTS in every form: our checkpoints, run folders, authors' files and published names."""
 
-import http.client
 import io
 import json
 import pickle
@@ -8,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import huggingface_hub
 import numpy as np
 import safetensors.torch
 import torch
@@ -18,6 +16,7 @@ from common import Run, UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
 from common.resume import newest_checkpoint
 from common.typed import convert, nearest
+from methods.tools.downloads import download
 
 
 class Weights(NamedTuple):
@@ -44,7 +43,7 @@ def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) 
         if known is None:
             hint = nearest(str(name), published) or f"; published models: {', '.join(published)}"
             raise UserError(f"there is no weights file or run folder {name}{hint}")
-        path = _download(known, published[known])
+        path = download(known, published[known])
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
@@ -71,10 +70,11 @@ def starting_keys(run: Run | None, read: Callable[[str], dict[str, Any]]) -> dic
 
 
 def _starting_weights(run: Run) -> str | None:
-    loadmodel, (saved, _) = run.cfg.loadmodel, newest_checkpoint(run.folder / "models")
-    if saved or not loadmodel:
-        return str(saved) if saved else run.cfg.pretrained
-    return None if loadmodel == "latest" or loadmodel.isdecimal() else loadmodel
+    loadmodel, (saved, state) = run.cfg.loadmodel, newest_checkpoint(run.folder / "models")
+    own = loadmodel in (None, "latest") or str(loadmodel).isdecimal()
+    if saved and (own or loadmodel == state.get("config", {}).get("loadmodel")):
+        return str(saved)
+    return run.cfg.pretrained if own else loadmodel
 
 
 def fill_null_keys(cfg: Any, *layers: dict[str, Any]) -> None:
@@ -169,34 +169,3 @@ def _read_pickled_arrays(path: Path) -> dict[str, Any]:
         return dict(_ArrayUnpickler(io.BytesIO(raw)).load())
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise UserError(f"{path} is not a whole file of plain arrays: {error}") from None
-
-
-def _download(name: str, url: str) -> Path:
-    if url.startswith("hf://"):
-        return _download_from_hub(name, url.removeprefix("hf://"))
-    path = Path(torch.hub.get_dir()) / "checkpoints" / f"{name}.pth"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            torch.hub.download_url_to_file(url, str(path))
-            read_torch_file(path)
-        except (OSError, http.client.HTTPException, UserError) as error:
-            path.unlink(missing_ok=True)  # a quota page must not stay in the cache
-            raise UserError(
-                f"could not download {name} from {url} ({error}); "
-                "fetch it yourself and give its path"
-            ) from None
-    return path
-
-
-def _download_from_hub(name: str, address: str) -> Path:
-    """address: [spaces/]owner/repository/file"""
-    kind = "space" if address.startswith("spaces/") else "model"
-    owner, repository, file = address.removeprefix("spaces/").split("/", 2)
-    try:
-        return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file, repo_type=kind))
-    except Exception as error:  # its HTTP client's own kinds, which change between versions
-        raise UserError(
-            f"could not download {name} from huggingface.co/{address} "
-            f"({type(error).__name__}); fetch it yourself and give its path"
-        ) from None

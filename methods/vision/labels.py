@@ -65,7 +65,8 @@ def png_text(path: Path) -> dict[str, str]:
     if b"tEXt" not in (raw := read_bytes(path)):
         return {}
     try:
-        return dict(getattr(header_of(path, raw), "text", {}))
+        early = raw.rfind(b"tEXt") < raw.find(b"IDAT")  # or Pillow must decode the pixels
+        return dict(getattr(header_of(path, raw), "info" if early else "text", {}))
     except (OSError, SyntaxError, ValueError):
         raise UserError(f"{path} is cut short or damaged; replace or remove it") from None
 

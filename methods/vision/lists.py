@@ -1,6 +1,7 @@
 """List files: one sample a line, its paths separated by whitespace, commas, semicolons or tabs."""
 
 import csv
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -31,13 +32,16 @@ def read_rows(path: Path, columns: Sequence[str], required: int) -> Iterator[tup
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip(' \t,;"') or line.lstrip().startswith("#"):
             continue
-        where, fields = f"{path}, line {number}", _split(line.strip(), named)
+        where, fields = f"{path}, line {number}", _split(line.strip(" "), named)
         if not (begun := begun or any(map(_FILE.search, fields))):  # a title or a header
             if len(places := _header_order(fields, columns)) >= required:
                 order, named = places, len(fields)
             continue
-        if len(fields) == named:
-            fields = [fields[index] for index in order]
+        if len(fields) <= named:
+            cells = [fields[index] if index < len(fields) else "" for index in order]
+            fields = list(itertools.takewhile(bool, cells))
+        elif order != list(range(len(order))):
+            raise UserError(f"{where} has {len(fields)} fields, but the header names {named}")
         if not required <= len(fields) <= len(columns):
             raise UserError(
                 f"{where}: expected the files {', '.join(columns[:required])}, found "
@@ -55,7 +59,10 @@ def _split(line: str, named: int) -> list[str]:
             fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error:
             continue
-        fields = [field.strip() for field in fields if field.strip()]
+        fields = [field.strip() for field in fields]
+        if len(fields) == named and not all(fields):  # under a header, an empty cell counts
+            return fields
+        fields = list(filter(None, fields))
         if len(fields) > 1:
             attempts.append(fields)
     attempts.append(by_spaces)

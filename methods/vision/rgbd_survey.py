@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from common import UserError
-from methods.tools.commands import CHECK_PICTURES, most_common
+from methods.tools.checking import CHECK_PICTURES, most_common
 from methods.tools.sources import spread
 from methods.vision.images import size_text, write_png
 from methods.vision.labels import MissingSetting

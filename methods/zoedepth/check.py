@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from common import logger
-from methods.tools.commands import checked_indices, conclude_check
+from methods.tools.checking import checked_indices, conclude_check
 from methods.vision.images import channels_last
 from methods.vision.pictures import depth_tiles, panel
 from methods.vision.rgbd_survey import DepthSurvey
@@ -21,7 +21,7 @@ def check(cfg: CommandSettings, variant: Variant, out: Path) -> None:
     lines, faults = [], []
     sources = finder(cfg, variant).training(cfg.training_data_path, "DATA")
     for found, frames in zip(sources, training_sets(sources, cfg, variant), strict=True):
-        indices, augmented = checked_indices(found, cfg.most_frames), partial(_augmented, frames)
+        indices, augmented = checked_indices(found, cfg.most_samples), partial(_augmented, frames)
         survey = DepthSurvey(frames.name, frames.frames, indices, frames.read, augmented, out)
         report, (near, far) = survey.findings("m"), frames.depth_range
         if (depths := np.array(survey.percentiles)).size:

@@ -9,6 +9,7 @@ import numpy as np
 
 from common import Mixture, UserError
 from methods.tools.sources import BUILTIN, Finder, Found, described, spread
+from methods.tools.streams import SteppedMixture
 from methods.vision.images import channels_first
 from methods.vision.rgbd import Frame
 from methods.vision.rgbd_sources import Frames, builtin_frames, source_frames
@@ -91,14 +92,13 @@ class DepthSet:
         return Sample(channels_first(image), channels_first(depth), draws.colour)
 
 
-class Alternation(Mixture):
+class Alternation(SteppedMixture):
     """Whole steps take turns among the domains that have data: one, or with two heads both."""
 
     def __init__(self, sets: Sequence[DepthSet], seed: int, total_batch: int) -> None:
         self.domains = sorted({each.domain for each in sets})
         self.parts = [Mixture([s for s in sets if s.domain == d], seed) for d in self.domains]
-        self.total_batch, self.seed = total_batch, seed
-        self.sources = [source for part in self.parts for source in part.sources]
+        super().__init__([each for part in self.parts for each in part.sources], seed, total_batch)
         self.weights = [w / sum(part.weights) for part in self.parts for w in part.weights]
 
     def __len__(self) -> int:
@@ -106,10 +106,12 @@ class Alternation(Mixture):
         return len(self.parts) * max(map(len, self.parts))
 
     def domain(self, position: int) -> int:
-        return self.domains[position // self.total_batch % len(self.parts)]
+        return self.domains[self.steps_before(position) % len(self.parts)]
 
     def locate(self, position: int) -> tuple[int, int]:
-        step, within = divmod(position, self.total_batch)
+        if len(self.parts) == 1:
+            return self.parts[0].locate(position)
+        step, within = divmod(position + self.shift, self.total_batch)
         lap, turn = divmod(step, len(self.parts))
         number, index = self.parts[turn].locate(lap * self.total_batch + within)
         return number + turn * len(self.parts[0].sources), index

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common import logger
-from methods.tools.commands import readable_images
+from methods.tools.predicting import readable_images
 from methods.vision.cameras import camera_matrix, depth_to_points
 from methods.vision.images import size_text, write_png
 from methods.vision.labels import write_npy

@@ -1,12 +1,13 @@
 """The one scoring function, which both validation and `evaluate` call. Always in float32."""
 
+from functools import partial
+
 import numpy as np
 import torch.nn.functional as F
 
 import common
 from methods.backbones.dpt import resize
-from methods.tools.modes import evaluating
-from methods.tools.scores import Report, Tally, combine
+from methods.tools.scores import Report, Tally, combine, score_sets
 from methods.vision.images import channels_last
 from methods.zoedepth.data import DepthSet, Labelled
 from methods.zoedepth.loss import depth_losses
@@ -37,18 +38,12 @@ def score(
     num_workers: int = 0,
 ) -> Report:
     """Every frame at its label's size, once, shared among the ranks."""
-    reports = {}
-    for frames in sets:
-        tally = Tally(frames.name, len(frames))
-        with evaluating(model):
-            for frame in tally.readable(frames, processes, num_workers):
-                _score_frame(model, frame, frames, cfg, tally)
-        reports[frames.name] = tally.report(processes)
+    reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)
     return combine(reports)
 
 
 def _score_frame(
-    model: ZoeDepth, frame: Labelled, frames: DepthSet, cfg: DepthSettings, tally: Tally
+    model: ZoeDepth, cfg: DepthSettings, frame: Labelled, frames: DepthSet, tally: Tally
 ) -> None:
     number, label = int(frame.number), frame.depth[0, 0].cpu().numpy()
     if not (valid := label > 0).any():

@@ -92,5 +92,5 @@ class DepthSettings:
 class CommandSettings(DepthSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
     num_workers: Index = 2  # evaluate: loader processes
-    most_frames: Count | None = 1000  # check: frames read from each source; null: all
+    most_samples: Count | None = 1000  # check: frames read from each source; null: all
     intrinsics: tuple[Positive, Positive, float, float] | None = None  # predict: for a PLY; px

@@ -1,10 +1,12 @@
 """Damaged checkpoints, failing disks, second runs and bad samples, with the toy script."""
 
+import errno
 import re
 import resource
 import signal
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,6 +49,12 @@ def test_with_no_whole_checkpoint_nothing_is_touched(run):
     for path in (train(run, "stop_after_steps=7") / "models").iterdir():
         damage(path, "cut")
     assert re.search("latest.pth is cut short.*no whole checkpoint", refused(run))
+
+
+@pytest.mark.parametrize("trouble", [MemoryError(), OSError(errno.EIO, "Input/output error")])
+def test_a_whole_checkpoint_that_cannot_be_read_just_now_is_not_set_aside(trouble, whole):
+    with mock.patch("torch.load", side_effect=[trouble, checkpoint(whole)]):
+        assert re.search("cannot read .*latest.pth", refused(whole))
 
 
 def test_no_flipped_bit_changes_a_checkpoint_unnoticed(whole, tmp_path):
@@ -94,7 +102,7 @@ def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(room, what, whole
 def test_a_full_disk_is_named_when_a_log_file_meets_it_first(run):
     words = (f"log_dir={run}", "log_level=ERROR", "log_every=1", "minibatch_per_epoch=5000")
     with files_of_at_most(50_000):
-        assert re.search("cannot write the results: .*File too large", refusal(TOY, *words))
+        assert re.search("the system refused: .*File too large", refusal(TOY, *words))
 
 
 def test_a_failed_save_is_tried_again(whole, run):

@@ -135,7 +135,13 @@ def test_best_and_patience_outlive_a_resume(run, capsys):
 def test_other_validation_data_sets_a_new_mark(run):
     train(run, "scores=[9,1,5,6,7]", "stop_after_steps=5")
     train(run, "scores=[9,1,5,6,7]", "validation_data_path=there")
-    assert checkpoint(run, "best.pth")["iters"] == 10
+    assert [checkpoint(run, name)["iters"] for name in ("best.pth", "replaced-best.pth")] == [10, 5]
+
+
+def test_an_early_stopped_run_can_be_rolled_back(run):
+    words = ("scores=[9,3,4,5,6]", "early_stop=2")
+    assert checkpoint(train(run, *words))["iters"] == 15
+    assert checkpoint(train(run, *words, "loadmodel=2", "scores=[9,3,4,1,1]"))["iters"] == 20
 
 
 def test_pretrained_starts_at_step_zero_and_then_the_run_outranks_it(whole, run, tmp_path):
@@ -158,7 +164,7 @@ def test_loadmodel_rolls_back_to_an_epoch_and_keeps_the_old_end(whole):
     old_end = checkpoint(whole)
     train(whole, "loadmodel=2", "stop_after_steps=12")
     assert checkpoint(whole)["iters"] == 12 and rows(whole)[-1]["step"] == 12
-    assert_identical(checkpoint(whole, "replaced.pth"), old_end)
+    assert_identical(checkpoint(whole, "replaced-latest.pth"), old_end)
     steps = [row["step"] for row in rows(train(whole, "loadmodel=2"))]
     assert steps == sorted(set(steps))
     assert_identical(checkpoint(whole)["state_dict"], old_end["state_dict"])

@@ -78,3 +78,11 @@ def test_two_files_of_one_stem_are_refused(tmp_path):
     save(tmp_path / "a.png", ""), save(tmp_path / "a.jpg", "")
     with pytest.raises(UserError, match="same stem"):
         files_by_stem(tmp_path, (".png", ".jpg"))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("row", [",r.png,l.png,", ",r.png,l.png,x", "7,r.png,l.png"])
+def test_an_empty_or_missing_cell_does_not_undo_the_headers_order(row, separator, tmp_path):
+    files = [str(save(tmp_path / name, b"")) for name in ("l.png", "r.png")]
+    listing = save(tmp_path / "a.csv", f"id,right,left,note\n{row}\n".replace(",", separator))
+    assert list(read_list(listing, ("left", "right"), 2)) == [files]
