@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -119,6 +120,7 @@ def in_a_fresh_process(work: Callable[..., Figures], job: Job, *arguments: Any) 
 
 def _settle(job: Job) -> None:
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    warnings.simplefilter("ignore")  # the authors' loaders warn at each sample
     sys.dont_write_bytecode = True  # the authors' checkout stays as it is
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler's chatter
     torch.set_num_threads(job.threads)

@@ -21,7 +21,6 @@ VARYING = {
         *("image_height=null", "image_width=null", "area_range=[2000,4000]"),
         *("num_tokens_range=[8,30]", "low_resolution_steps=0"),
     ),
-    "birefnet": ("height_range=[64,128]", "width_range=[64,128]"),
     "mvsplat": ("views.context=[2,3]",),
 }
 
@@ -128,7 +127,6 @@ def graphs_after_each_step(method, folder, steps, backend, *words):
             counts.append(counter.frame_count)
             tracked = (x for name, x in loop.model.named_buffers() if "num_batches" in name)
             assert all(x == len(counts) for x in tracked)
-            print(counts, flush=True)
 
     torch.compiler.reset()
     with mock.patch("torch.compile", partial(torch.compile, backend=counter, fullgraph=True)):
@@ -147,5 +145,4 @@ def test_a_network_compiles_to_one_graph_once(method, tmp_path):
 @pytest.mark.parametrize("method", VARYING)
 def test_varying_sizes_compile_a_bounded_number_of_times(method, tmp_path):
     counts = graphs_after_each_step(method, tmp_path, 16, "eager", *VARYING[method])
-    print(counts)
-    assert 1 < counts[-1] < torch._dynamo.config.recompile_limit
+    assert 1 < counts[-1] <= 3

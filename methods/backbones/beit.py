@@ -68,7 +68,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, grid: tuple[int, int], index: Tensor) -> Tensor:
         tokens = tokens + self.gamma_1 * self.attn(self.norm1(tokens), grid, index)
-        return tokens + self.gamma_2 * self.mlp(self.norm2(tokens))
+        return tokens + self.gamma_2 * self.mlp(tokens, self.norm2)
 
 
 class BEiT(nn.Module):

@@ -14,7 +14,7 @@ from methods.backbones.transformer import (
     attend,
     initialize_linear_layers,
 )
-from methods.tools.modes import recomputed, without_autocast
+from methods.tools.modes import lean, recomputed, without_autocast
 
 Size = Literal["small", "base", "large", "tiny"]  # tiny is for tests; it was never published
 WIDTHS: dict[Size, int] = {"small": 384, "base": 768, "large": 1024, "tiny": 64}
@@ -31,8 +31,8 @@ class Attention(nn.Module):
         super().__init__()
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.proj(attend(self.qkv(tokens), tokens.shape[2] // HEAD_WIDTH))
+    def forward(self, tokens: Tensor, norm: nn.Module) -> Tensor:
+        return self.proj(attend(lean(self.qkv, norm, tokens), tokens.shape[2] // HEAD_WIDTH))
 
 
 class LayerScale(nn.Module):
@@ -50,8 +50,8 @@ class Block(nn.Module):
         self.ls2 = LayerScale(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self.ls1.gamma * self.attn(self.norm1(tokens))
-        return tokens + self.ls2.gamma * self.mlp(self.norm2(tokens))
+        tokens = tokens + self.ls1.gamma * self.attn(tokens, self.norm1)
+        return tokens + self.ls2.gamma * self.mlp(tokens, self.norm2)
 
 
 class DINOv2(nn.Module):

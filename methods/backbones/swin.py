@@ -122,7 +122,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, windows: Windows) -> Tensor:
         tokens = self._add(tokens, self.attn(self.norm1(tokens), windows))
-        return self._add(tokens, self.mlp(self.norm2(tokens)))
+        return self._add(tokens, self.mlp(tokens, self.norm2))
 
     def _add(self, tokens: Tensor, branch: Tensor) -> Tensor:
         if not (self.training and self.drop_path):

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.tools.modes import lean
+
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -21,8 +23,8 @@ class FeedForward(nn.Module):
         super().__init__()
         self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.fc2(F.gelu(self.fc1(tokens)))
+    def forward(self, tokens: Tensor, norm: nn.Module) -> Tensor:
+        return lean(self.fc2, F.gelu, lean(self.fc1, norm, tokens))
 
 
 def attend(qkv: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:

@@ -58,10 +58,7 @@ class MaskSet:
 
     def sample(self, index: int, rng: np.random.Generator, size: tuple[int, int]) -> Sample:
         image, mask, _ = self._cache.get(index) or self._for_training(index)
-        image, mask = (
-            np.array(Image.fromarray(x).resize(size[::-1], Image.Resampling.BILINEAR))
-            for x in augment(image, mask, self.cfg.augment, rng)
-        )
+        image, mask = (_resized(x, size) for x in augment(image, mask, self.cfg.augment, rng))
         number = self.classes.get(class_name(self.pairs[index].name), -1)
         return Sample(channels_first(image), channels_first(mask), number)
 
@@ -75,6 +72,12 @@ class MaskSet:
         if self.cfg.cache_in_memory:
             self._cache[index] = pair
         return pair
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if pixels.shape[:2] == size:
+        return pixels
+    return np.array(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def class_name(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -21,7 +22,7 @@ def read_mask(
 ) -> tuple[np.ndarray, str]:
     """(H, W) uint8 with 255 for the foreground, and what kind of mask the file was taken for."""
     stored, kind = (read_map(path), "") if path.suffix.lower() in ARRAY_SUFFIXES else _picture(path)
-    if not np.isfinite(stored).all() or stored.min() < 0:
+    if stored.dtype.kind != "u" and not (np.isfinite(stored).all() and stored.min() >= 0):
         raise UserError(f"{path} holds negative or non-finite values; a mask runs from 0 up")
     if scale and stored.dtype.kind != "f" and not kind:
         return _as_bytes(stored / scale), "scaled"
@@ -30,6 +31,9 @@ def read_mask(
         return _as_bytes((stored > 0) & ~np.asarray(void)), kind or "ids"
 
     top = stored.max()
+    grey = stored.dtype != np.uint8 or (stored + 1).max() > 1  # 255 wraps to 0
+    if not grey and top == 255:  # the usual case, and it needs no closer look
+        return stored, kind or "binary"
     white = 1 if stored.dtype.kind == "f" and top <= 1.001 else 255 if top <= 255 else 65535
     if values == "auto" and not kind and top > 0:
         if top < white / 2 and white > 1:  # read as shares, it would be empty
@@ -43,7 +47,7 @@ def read_mask(
 
 def _ids_with_a_rim(stored: np.ndarray) -> bool:
     """A matte that has faint values has middling ones too, and they fill no solid area."""
-    counts = np.bincount(stored.ravel(), minlength=256)
+    counts = cv2.calcHist([stored], [0], None, [256], [0, 256]).ravel()
     return not counts[65:VOID].any() and counts[1:65].sum() > counts[VOID] and counts[0] > 0
 
 

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from methods.tools.modes import lean
+
 GROUPS = 4
 Window = tuple[int, int]  # rows, columns
 WINDOWS: tuple[Window, Window] = ((1, 9), (3, 3))  # even and odd iterations
@@ -31,9 +33,14 @@ class _Sampler:
         self.pixel_size = 2 / (pixels[-1, -1] + 1)
         self.centres = (pixels + 0.5) * self.pixel_size - 1
 
-    def sample(self, displacement: Tensor) -> Tensor:
-        """(B, T, H, W, 2) in pixels to (B, C, T·H, W), bilinear, with zeros outside."""
+    def sample(self, displacement: Tensor, margins: tuple[int, ...] = ()) -> Tensor:
+        """(B, T, H, W, 2) in pixels to (B, C, T·H, W), bilinear, with zeros outside.
+
+        `margins` repeat the result's edges, by repeating the two channels of its places.
+        """
         grid = torch.addcmul(self.centres, displacement, self.pixel_size).flatten(1, 2)
+        if margins:
+            grid = F.pad(grid.permute(0, 3, 1, 2), margins, mode="replicate").permute(0, 2, 3, 1)
         return F.grid_sample(self.right, grid, padding_mode="zeros", align_corners=False)
 
 
@@ -50,18 +57,21 @@ class DeformableCorrelation(_Sampler):
             self.taps[window] = offsets + (taps - taps[4])
 
     def __call__(self, flow: Tensor, window: Window) -> Tensor:
-        right = self.sample(flow.movedim(1, -1).unsqueeze(1) + self.taps[window])
-        products = right.unflatten(2, (9, -1)) * self.left.unsqueeze(2)  # (B, C, 9, H, W)
+        places = flow.movedim(1, -1).unsqueeze(1) + self.taps[window]
+        products = lean(self._times_left, self.sample, places)  # (B, C, 9, H, W)
         return products.unflatten(1, (GROUPS, -1)).mean(2).flatten(1, 2)
+
+    def _times_left(self, right: Tensor) -> Tensor:
+        return right.unflatten(2, (9, -1)) * self.left.unsqueeze(2)
 
 
 class WarpedCorrelation(_Sampler):
     """The 1/4 form: warp the right view once, then shift it. A tap follows its neighbour's flow."""
 
     def __call__(self, flow: Tensor, window: Window) -> Tensor:
-        warped = self.sample(flow.movedim(1, -1).unsqueeze(1))
         rows, columns = window[0] // 2, window[1] // 2
-        padded = F.pad(warped, (columns, columns, rows, rows), mode="replicate")
+        places = flow.permute(0, 2, 3, 1).unsqueeze(1)
+        padded = self.sample(places, margins=(columns, columns, rows, rows))
         return _ShiftedProducts.apply(self.left, padded)
 
 

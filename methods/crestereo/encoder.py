@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods.tools.modes import recomputed
+from methods.tools.modes import lean, recomputed
 
 
 class ResidualBlock(nn.Module):
@@ -15,8 +15,8 @@ class ResidualBlock(nn.Module):
         self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride))
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = F.instance_norm(self.conv1(x)).relu()
-        branch = F.instance_norm(self.conv2(branch)).relu()
+        branch = lean(self.conv2, lambda x: F.instance_norm(x).relu(), self.conv1(x))
+        branch = F.instance_norm(branch).relu()
         return (branch + F.instance_norm(self.downsample(x))).relu_()
 
 

@@ -1,12 +1,13 @@
 """The recurrent update that all levels share. Attribute names are the published checkpoint's."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods.tools.modes import without_autocast
+from methods.tools.modes import lean, without_autocast
 
 HIDDEN = 128
 ZR_AND_Q = [2 * HIDDEN, HIDDEN]  # channels
@@ -27,7 +28,7 @@ class MotionEncoder(nn.Module):
     def forward(self, correlation: Tensor, flow: Tensor) -> Tensor:
         match = self.convc2(self.convc1(correlation).relu_()).relu_()
         shape = self.convf2(self.convf1(flow).relu_()).relu_()
-        motion = self.conv(torch.cat([match, shape], dim=1)).relu_()
+        motion = lean(self.conv, lambda *both: torch.cat(both, dim=1), match, shape).relu_()
         return torch.cat([motion, flow.to(motion.dtype)], dim=1)
 
 
@@ -81,7 +82,7 @@ class SeparableGRU(nn.Module):
         for gates, from_context in zip(kernels, context, strict=True):
             zr, q = (from_context + _gate_conv(motion, gates.zrq_motion)).split(ZR_AND_Q, dim=1)
             z, r = (zr + _gate_conv(hidden, gates.zr_hidden)).sigmoid_().chunk(2, dim=1)
-            q = (q + _gate_conv(r * hidden, gates.q_hidden)).tanh_()
+            q = (q + lean(partial(_gate_conv, kernel=gates.q_hidden), torch.mul, r, hidden)).tanh_()
             hidden = torch.lerp(hidden, q, z)
         return hidden
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.moge.geometry import image_plane
+from methods.tools.modes import lean
 
 
 def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
@@ -23,15 +24,17 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(
             nn.GroupNorm(1, width) if normed else nn.Identity(),
-            nn.ReLU(inplace=normed),  # without a norm it would overwrite the skip
+            nn.ReLU(inplace=normed),  # without a norm it would overwrite what is kept
             conv3x3(width, hidden),
             nn.GroupNorm(hidden // 32, hidden) if normed else nn.Identity(),
-            nn.ReLU(inplace=True),
+            nn.ReLU(inplace=normed),
             conv3x3(hidden, width),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.layers(x)
+        norm, relu, widen, second_norm, second_relu, narrow = self.layers
+        hidden = lean(widen, lambda x: relu(norm(x)), x)
+        return x + lean(narrow, lambda x: second_relu(second_norm(x)), hidden)
 
 
 def coordinates(size: torch.Size | tuple[int, int], aspect: float, like: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
@@ -39,7 +39,18 @@ def _statistics_kept(norms: list[_BatchNorm]) -> Iterator[None]:
             setattr(norm, name, value)
 
 
-def without_autocast(x: torch.Tensor) -> AbstractContextManager[Any]:
+def lean(layer: Callable[[Tensor], Tensor], cheap: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    """`layer(cheap(*inputs))`, without keeping what lies between them, which is quick to redo.
+
+    A recomputation stops once it has the last layer's input, so that layer is not run again.
+    """
+    if not torch.is_grad_enabled():
+        return layer(cheap(*inputs))
+    options: Any = {"use_reentrant": False, "preserve_rng_state": False}
+    return checkpoint(lambda *given: layer(cheap(*given)), *inputs, **options)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
     """For arithmetic that needs float32, on the device of `x`."""
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 

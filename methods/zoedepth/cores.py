@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from methods.backbones import beit, dinov2, dpt
 from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD, as_map
-from methods.tools.modes import recomputed, without_autocast
+from methods.tools.modes import lean, recomputed, without_autocast
 
 CoreName = Literal["beit_large", "dinov2_small", "dinov2_base", "dinov2_large", "beit_tiny"]
 LAST_FEATURES = 32
@@ -71,8 +71,8 @@ class Core(nn.Module):
 
     def _last_features(self, finest: Tensor, size: torch.Size) -> Tensor:
         narrow, features, _ = self.output_layers()
-        finest = dpt.resize(finest, [2 * side for side in finest.shape[2:]])
-        return features(dpt.resize(narrow(finest), size)).relu_()
+        finest = lean(narrow, dpt.resize, finest, [2 * side for side in finest.shape[2:]])
+        return lean(features, dpt.resize, finest, size).relu_()
 
 
 def _output_layers(width: int) -> tuple[nn.Module, nn.Module, nn.Module]:

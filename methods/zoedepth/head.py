@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.backbones import dpt
-from methods.tools.modes import without_autocast
+from methods.tools.modes import lean, without_autocast
 from methods.zoedepth.bins import BINS, Attraction, attract, binomial_terms
 
 EMBEDDING = 128
@@ -93,8 +93,8 @@ class Head(NamedTuple):
             TwoLayers(last_features + EMBEDDING, hidden[1], 4, key="mlp"),
         )
 
-    def __call__(self, bottleneck: Tensor, embeddings: list[Embedding], last: Tensor) -> Bins:
-        """`embeddings`: the bottleneck's, then one for each attractor."""
+    def __call__(self, bottleneck: Tensor, embeddings: list[Embedding], last: list[Tensor]) -> Bins:
+        """`embeddings`: the bottleneck's, then one for each attractor. `last`: full-size maps."""
         return Bins(self._centres(bottleneck, embeddings), self._terms(embeddings[-1], last))
 
     def _centres(self, bottleneck: Tensor, embeddings: list[Embedding]) -> Tensor:
@@ -123,12 +123,17 @@ class Head(NamedTuple):
         near, far = self.bounds
         return near + (far - near) * centres.clamp(0.0, 1.0)
 
-    def _terms(self, embedding: Embedding, last: Tensor) -> Tensor:
-        first = self.log_binomial.first
-        for_last, for_embedding = first.weight.flatten(1).split([last.shape[3], EMBEDDING], dim=1)
+    def _terms(self, embedding: Embedding, last: list[Tensor]) -> Tensor:
+        first, pixels = self.log_binomial.first, last[0].shape[:3]
+        widths = [*(x.shape[3] for x in last), EMBEDDING]
+        *for_last, for_embedding = first.weight.flatten(1).split(widths, dim=1)
         carried = embedding.times(for_embedding, first.bias).float()
-        with without_autocast(last):
-            hidden = F.linear(last.float(), for_last) + resize(carried, last.shape[1:3])
-            q = (F.softplus(self.log_binomial.last(F.gelu(hidden))) + 1e-4).unbind(-1)
+        with without_autocast(carried):
+            hidden = resize(carried, pixels[1:]).flatten(0, 2)
+            hidden = hidden.addmm(last[0].float().flatten(0, 2), for_last[0].T)
+            for x, weight in zip(last[1:], for_last[1:], strict=True):  # in place, with no joining
+                hidden.addmm_(x.flatten(0, 2), weight.T)
+            logits = lean(self.log_binomial.last, F.gelu, hidden).unflatten(0, pixels)
+            q = (F.softplus(logits) + 1e-4).unbind(-1)
             temperature = COLDEST + (HOTTEST - COLDEST) * q[2] / (q[2] + q[3])
             return binomial_terms(q[0] / (q[0] + q[1]), temperature)

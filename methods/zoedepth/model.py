@@ -106,17 +106,16 @@ class ZoeDepth(nn.Module):
     def _metric_depth(
         self, features: Features, bottleneck: Tensor, logits: Tensor | None, domain: int | None
     ) -> tuple[Tensor, Bins]:
-        last = features.last.permute(0, 2, 3, 1)
-        if features.relative is not None:
-            last = torch.cat([last, features.relative.permute(0, 2, 3, 1)], dim=3)
+        last = [x.permute(0, 2, 3, 1) for x in (features.last, features.relative) if x is not None]
         inputs = bottleneck, self._embeddings(bottleneck, features.fused), last
         bins = self.head(domain or 0)(*inputs)
         if logits is not None and domain is None:
             outdoor = (logits[:, 1] > logits[:, 0]).view(-1, 1, 1, 1)
             both = zip(self.head(1)(*inputs), bins, strict=True)
             bins = Bins(*(torch.where(outdoor, *maps) for maps in both))
-        with without_autocast(last):
-            depth = expected_depth(resize(bins.centres, last.shape[1:3]), bins.terms, self.basis)
+        with without_autocast(bottleneck):
+            centres = resize(bins.centres, bins.terms.shape[1:3])
+            depth = expected_depth(centres, bins.terms, self.basis)
         return depth[:, None], bins
 
     def _embeddings(self, bottleneck: Tensor, fused: list[Tensor]) -> list[Embedding]:
