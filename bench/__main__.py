@@ -15,6 +15,7 @@ import common
 from bench.compare import ROWS, compare_loaders, compare_steps, ratios
 from bench.fit import count_finetune
 from bench.probes import Figures, peak_gflops
+from bench.rasteriser import time_rasteriser
 from bench.scale import RUNS, run_at_scale
 from bench.workers import Job, in_a_fresh_process
 from common.files import atomic_write
@@ -42,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parts = [*ROWS, "loader", "finetune", "scale"]
+    parts = [*ROWS, "loader", "finetune", "scale", "rasteriser"]
     parser.add_argument(
         "--rows",
         nargs="+",
@@ -120,6 +121,9 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
                 f"loader  {name:13}"
                 + "{median:.1f} samples/s ({least:.1f} to {most:.1f})".format(**rate)
             )
+    if "rasteriser" in rows:
+        report["rasteriser_seconds"] = seconds = in_a_fresh_process(time_rasteriser, job, rounds)
+        print("rasteriser: {median:.3f} s ({least:.3f} to {most:.3f})".format(**seconds))
     if "finetune" in rows:
         report["finetune"] = count = in_a_fresh_process(count_finetune, job)
         print("finetune.yaml: {gib:.1f} GiB of live tensors, at batch {batch_size}".format(**count))

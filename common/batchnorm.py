@@ -17,7 +17,7 @@ class _SumOverRanks(torch.autograd.Function):
         dist.all_reduce(total)
         return total
 
-    backward = forward  # type: ignore[assignment]
+    backward = forward
 
 
 class CpuSyncBatchNorm(_BatchNorm):
@@ -35,8 +35,7 @@ class CpuSyncBatchNorm(_BatchNorm):
         var, mean = (moment.double() for moment in torch.var_mean(x, axes, correction=0))
         local = torch.stack([mean, var + mean**2, torch.ones_like(mean)]) * x[:, 0].numel()
         total, squares, count = _SumOverRanks.apply(local)
-        mean = total / count
-        var = (squares / count - mean**2).clamp(min=0)
+        mean, var = total / count, (squares / count - (total / count) ** 2).clamp(min=0)
         if self.running_mean is not None and self.running_var is not None:
             seen = self.get_buffer("num_batches_tracked").add_(1)
             weight = 1 / int(seen) if self.momentum is None else self.momentum

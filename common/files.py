@@ -51,8 +51,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file)
         os.replace(temporary, path)
-        folder = os.open(path.parent, os.O_RDONLY)  # the rename must be on disk too
-        os.fsync(folder)
+        os.fsync(folder := os.open(path.parent, os.O_RDONLY))  # the rename must be on disk too
         os.close(folder)
     except (OSError, RuntimeError) as error:
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides it

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from common.errors import UserError
-from common.files import Damaged, read_torch_file
+from common.files import Damaged, atomic_write, read_torch_file
 from common.run import Run, logger
 from common.typed import to_plain
 
@@ -36,12 +36,16 @@ def newest_checkpoint(models: Path) -> tuple[Path | None, dict[str, Any]]:
                 break
             except Damaged as error:
                 damaged[path] = error
+    newest = max(whole, key=lambda path: whole[path].get("iters", 0), default=None)
     for path, cause in damaged.items():
-        if not whole:
+        if not newest:
             raise UserError(f"{cause}, or another log_dir: this one has no whole checkpoint")
         aside = path.rename(f"{path}.damaged-{path.stat().st_ctime_ns}")
-        logger.warning(f"{path} is cut short or damaged, and is set aside as {aside.name}")
-    return max(whole.items(), key=lambda item: item[1].get("iters", 0), default=(None, {}))
+        logger.warning(f"{path} is damaged, and is set aside as {aside.name}; using {newest.name}")
+    if newest and latest in damaged:
+        with atomic_write(latest) as file:
+            file.write(newest.read_bytes())
+    return newest, whole[newest] if newest else {}
 
 
 def find_origin(run: Run, model_name: str) -> Origin:

@@ -81,8 +81,7 @@ class Run:
         self.last_step = min(self.steps, self.cfg.stop_after_steps or self.steps)
 
     def autocast(self) -> torch.autocast:
-        half = None if self.dtype == torch.float32 else self.dtype
-        return torch.autocast(self.device.type, half, enabled=bool(half))
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def validation_due(self, step: int) -> bool:
         period = self.cfg.validate_every * self.epoch_steps

@@ -22,7 +22,7 @@ class ScalarFiles:
 
     def __init__(self, folder: Path, done: int, cleanup: ExitStack) -> None:
         self.folder, path = folder, folder / "metrics.jsonl"
-        stored = path.read_bytes().splitlines() if done and path.exists() else []
+        stored = path.read_bytes().splitlines() if path.exists() else []
         whole = (line + b"\n" for line in stored if WHOLE_ROW.fullmatch(line))
         lines = [line for line in whole if json.loads(line)["step"] <= done]
         with atomic_write(path) as file:
@@ -34,7 +34,7 @@ class ScalarFiles:
         # Not SummaryWriter: on a full disk its thread dies, and the run would wait for it forever.
         board = EventsWriter(str(folder / "train.events/events"), f".{time.time_ns()}")
         self.board = cleanup.enter_context(closing(board))
-        self._show(done and done + 1, session_log={"status": "START"})  # hides all later steps
+        self._show(done + 1, session_log={"status": "START"})  # hides all later steps
 
     def _show(self, step: int, **content: Any) -> None:
         self.board.write_event(Event(wall_time=time.time(), step=step, **content))

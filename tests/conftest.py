@@ -35,11 +35,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
+def device(request):
     """In true float32, which is what the goldens' tolerances are for."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
-    return request.param
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    yield request.param
+    torch.backends.cudnn.allow_tf32 = True
 
 
 @pytest.fixture(scope="session")

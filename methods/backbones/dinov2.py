@@ -97,7 +97,7 @@ class DINOv2(nn.Module):
 def _bicubic(size: int, device: torch.device) -> Tensor:
     """(size, 37): the resize along one side. Unlike `interpolate`, one graph serves all sizes."""
     # The weights were tuned with this extra 0.1.
-    places = (torch.arange(size, device=device) + 0.5) * STORED_GRID / (size + 0.1) - 0.5
+    places = (torch.arange(size, device=device) + 0.5) * (STORED_GRID / (size + 0.1)) - 0.5
     taps = torch.arange(-2, STORED_GRID + 2, device=device)
     gap = (places[:, None] - taps).abs().clamp(max=2.0)
     shares = torch.where(

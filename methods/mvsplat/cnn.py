@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.tools.modes import lean
+
 WIDTHS = (64, 96, 128)
 
 
@@ -15,8 +17,8 @@ class ResidualBlock(nn.Module):
         self.downsample = nn.Sequential(*shortcut) if inputs != width else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.instance_norm(self.conv2(F.instance_norm(self.conv1(x)).relu())).relu()
-        return (self.downsample(x) + y).relu()
+        y = lean(self.conv2, lambda y: F.instance_norm(y).relu(), self.conv1(x))
+        return (self.downsample(x) + F.instance_norm(y).relu()).relu()
 
 
 class CNN(nn.Module):

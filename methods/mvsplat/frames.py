@@ -1,5 +1,7 @@
 """A frame as the network sees it: undistorted, fitted to a size, perhaps mirrored."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -7,6 +9,7 @@ from PIL import Image
 from common import UserError
 from methods.mvsplat.scene import Frame
 
+LANCZOS = Image.Resampling.LANCZOS
 MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
@@ -21,11 +24,8 @@ def undistorted(frame: Frame, where: str) -> np.ndarray:
         )
     if not (any(frame.distortion) or frame.fisheye):
         return image
-    K = frame.K * [[width], [height], [1]] - [
-        [0, 0, 0.5],
-        [0, 0, 0.5],
-        [0, 0, 0],
-    ]  # OpenCV's pixels
+    K = frame.K * [[width], [height], [1]]
+    K[:2, 2] -= 0.5  # OpenCV's pixels
     build = cv2.fisheye.initUndistortRectifyMap if frame.fisheye else cv2.initUndistortRectifyMap
     x, y = build(K, np.array(frame.distortion, float), np.eye(3), K, (width, height), cv2.CV_32FC1)
     return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
@@ -36,22 +36,26 @@ def fitted(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Resize until it just covers (height, width), and cut out the middle."""
     zoom = max(wanted / side for wanted, side in zip(size, image.shape, strict=False))
-    covering = round(image.shape[1] * zoom), round(image.shape[0] * zoom)
-    return cropped(
-        np.asarray(Image.fromarray(image).resize(covering, Image.Resampling.LANCZOS)), K, size
-    )
+    covering = np.array([round(side * zoom) for side in image.shape[:2]])
+    corner = (covering - size) // 2  # only the part that stays is resized
+    (top, left), (bottom, right) = np.array([corner, corner + size]) * image.shape[:2] / covering
+    kept = Image.fromarray(image).resize(size[::-1], LANCZOS, (left, top, right, bottom))
+    return np.asarray(kept), _cropped_camera(K, covering.tolist(), size)
 
 
 def cropped(
     image: np.ndarray, K: np.ndarray, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
+    top, left = ((side - kept) // 2 for side, kept in zip(image.shape, size, strict=False))
+    return image[top : top + size[0], left : left + size[1]], _cropped_camera(K, image.shape, size)
+
+
+def _cropped_camera(K: np.ndarray, before: Sequence[int], after: Sequence[int]) -> np.ndarray:
     """As for the published weights, a central principal point stays so, to within half a pixel."""
-    (height, width), (rows, columns) = image.shape[:2], size
-    top, left = (height - rows) // 2, (width - columns) // 2
-    zoom = np.array([width / columns, height / rows])
+    zoom = np.array([before[1] / after[1], before[0] / after[0]])
     K = K * [[zoom[0]], [zoom[1]], [1]]
     K[:2, 2] += (1 - zoom) / 2
-    return image[top : top + rows, left : left + columns], K
+    return K
 
 
 def mirrored(image: np.ndarray, cam_to_world: np.ndarray, K: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.mvsplat.unet import TwoLayers
 from methods.tools.modes import recomputed
 
 WIDTH = 128
@@ -51,7 +52,7 @@ class Attention(nn.Module):
         self.norm1 = nn.LayerNorm(WIDTH)
         if feed_forward:
             wide = nn.Linear(2 * WIDTH, 8 * WIDTH, bias=False)
-            self.mlp = nn.Sequential(wide, nn.GELU(), nn.Linear(8 * WIDTH, WIDTH, bias=False))
+            self.mlp = TwoLayers(wide, nn.GELU(), nn.Linear(8 * WIDTH, WIDTH, bias=False))
             self.norm2 = nn.LayerNorm(WIDTH)
 
     def forward(

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods.tools.modes import recomputed
+from methods.tools.modes import lean, recomputed
 
 HEAD_WIDTH = 32
 
@@ -18,10 +18,20 @@ def conv3x3(inputs: int, outputs: int, replicate: bool = False) -> nn.Conv2d:
     )
 
 
-def two_convs(inputs: int, hidden: int, outputs: int, replicate: bool = False) -> nn.Sequential:
-    return nn.Sequential(
-        conv3x3(inputs, hidden, replicate), nn.GELU(), conv3x3(hidden, outputs, replicate)
-    )
+class TwoLayers(nn.Sequential):
+    """A layer, an activation whose result is not kept, a layer, and perhaps more."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        first, activation, second, *more = self
+        x = lean(second, activation, first(input))
+        for layer in more:
+            x = layer(x)
+        return x
+
+
+def two_convs(inputs: int, hidden: int, outputs: int, replicate: bool = False) -> TwoLayers:
+    first, second = conv3x3(inputs, hidden, replicate), conv3x3(hidden, outputs, replicate)
+    return TwoLayers(first, nn.GELU(), second)
 
 
 def zeroed(layer: nn.Module) -> nn.Module:

@@ -66,7 +66,8 @@ def _split(line: str, named: int) -> list[str]:
         if len(fields) > 1:
             attempts.append(fields)
     attempts.append(by_spaces)
-    plausible = [row for row in attempts if _FILE.search(row[0]) and all(map(_is_field, row))]
+    plausible = [row for row in attempts if all(map(_is_field, row))]
+    plausible = [row for row in plausible if named or _FILE.search(row[0])]
     plausible += [row for row in attempts[:1] if len(row) == named]  # as many as the header has
     return max(plausible, key=len, default=attempts[0])
 

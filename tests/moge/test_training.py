@@ -134,7 +134,7 @@ def test_sparse_points_survive_shrinking_and_unknown_is_not_sky(tmp_path, solid)
     depth[:6], depth[10::4, ::4] = np.inf, 5
     source = MoGeSource(str(frames(tmp_path, depth)), finite_depth_mask=solid)
     still = Augmentation(fov_range_relative=(1, 1), flip=0)
-    sample = stream(source, image_height=18, image_width=24, augment=still)[0]
+    sample = stream(source, image_height=18, image_width=24, augment=still).draw(0)[0]
     assert set(np.unique(sample.depth)) == {0, 5, np.inf} and (sample.depth == 5).sum() >= 50
     assert np.array_equal(sample.solid, np.isfinite(sample.depth) if solid else sample.depth == 5)
 

@@ -26,6 +26,7 @@ def scene(tmp_path_factory):
 def test_depthsplat_trains_on_a_growing_gap_and_any_number_of_views(scene, authors_file, tmp_path):
     lpips = json.dumps([str(authors_file("lpips_vgg"))] * 2)
     words = ["network=depthsplat_small", "batch_size=2", "keep_last=0", "minibatch_per_epoch=2"]
+    words += ["vit_lr_scale=0.01"]
     words += ["views={sampler: many_view, context: [2, 4], gap_start: [2, 3], gap_end: [6, 8]}"]
     words += ["loss.lpips=0.05", "score_lpips=true", f"lpips_files={lpips}", "quick_scenes=1"]
     call(

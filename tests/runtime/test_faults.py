@@ -41,7 +41,7 @@ def test_a_damaged_latest_is_set_aside_and_the_run_goes_on_from_the_newest_whole
     assert_same_run(whole, train(run))
     assert [path.read_bytes() for path in sorted(folder.glob("*.damaged-*"))] == broken
     log = (run / "worklog.txt").read_text()
-    assert "latest.pth is cut short or damaged, and is set aside" in log
+    assert "latest.pth is damaged, and is set aside" in log
     assert f"after step {newest}" in log
 
 

@@ -35,7 +35,7 @@ def test_batchnorm_over_two_ranks_is_batchnorm_over_their_joint_batch(two_ranks,
 
 
 def test_two_nodes_train_and_resume_as_two_ranks(two_ranks, tmp_path):
-    for stop in (7, 20):  # each node has a disk of its own
+    for stop in (8, 20):  # each node has a disk of its own
         words, port = (*TOY, *STEADY, "batch_size=2", f"stop_after_steps={stop}"), free_port()
         first, second = (
             Job(*words, f"log_dir={tmp_path}/{n}", processes=1, launcher=node_options(n, port))
