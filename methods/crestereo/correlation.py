@@ -79,8 +79,9 @@ def _shifts(padded: Tensor, like: Tensor) -> Iterator[Tensor]:
     """The nine views of `padded` that have the size of `like`, row by row."""
     height, width = like.shape[-2:]
     for y in range(padded.shape[-2] - height + 1):
+        rows = padded.narrow(-2, y, height)
         for x in range(padded.shape[-1] - width + 1):
-            yield padded[..., y : y + height, x : x + width]
+            yield rows.narrow(-1, x, width)
 
 
 class _ShiftedProducts(torch.autograd.Function):

@@ -17,7 +17,5 @@ def sequence_loss(
     """
     disparity = torch.where(valid > 0, disparity, 0)  # inf times a zero weight would be NaN
     target = torch.cat([disparity, torch.zeros_like(disparity)], dim=1)
-    error = torch.zeros_like(target)
-    for flow in flows:
-        error = torch.add((flow.float() - target).abs(), error, alpha=gamma)
-    return (valid * error).mean()
+    errors = (valid * (torch.stack(list(flows)).float() - target).abs()).mean((1, 2, 3, 4))
+    return (errors * gamma ** torch.arange(len(flows) - 1, -1, -1, device=errors.device)).sum()
