@@ -12,9 +12,9 @@ dropout: 0
 drop_path: 0
 
 n_total_epoch: 1
-minibatch_per_epoch: 150
-batch_size: 2
-base_lr: 3.0e-3
+minibatch_per_epoch: 200
+batch_size: 4
+base_lr: 2.0e-3
 schedule: {kind: warmup_const_decay, warmup: 0.1, decay_from: 0.5}
 keep_last: 0
 num_workers: 1

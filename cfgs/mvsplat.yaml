@@ -12,7 +12,7 @@ score_lpips: false
 
 n_total_epoch: 1
 minibatch_per_epoch: 400
-batch_size: 1
+batch_size: 2
 base_lr: 2.0e-4
 vit_lr_scale: 0 # frozen: an untrained ViT adds little in so few steps
 schedule: {pct_start: 0.1}

@@ -14,4 +14,5 @@ image_height: 48
 image_width: 48
 n_total_epoch: 5
 minibatch_per_epoch: 300
+batch_size: 1
 num_workers: 0
