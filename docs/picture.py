@@ -38,7 +38,7 @@ def stereo(run: Path) -> Tiles:
 def depth(run: Path) -> Tiles:
     view = SCENE.view(56, 84)
     found = zoedepth.load(run).predict(view.image)
-    return coloured(view.image, view.depth * (view.depth < 10), found)
+    return coloured(view.image, np.where(view.depth < 10, view.depth, 0), found)
 
 
 def points(run: Path) -> Tiles:

@@ -28,7 +28,7 @@ class MotionEncoder(nn.Module):
     def forward(self, correlation: Tensor, flow: Tensor) -> Tensor:
         match = self.convc2(self.convc1(correlation).relu_()).relu_()
         shape = self.convf2(self.convf1(flow).relu_()).relu_()
-        motion = lean(self.conv, lambda *both: torch.cat(both, dim=1), match, shape).relu_()
+        motion = self.conv(torch.cat([match, shape], dim=1)).relu_()
         return torch.cat([motion, flow.to(motion.dtype)], dim=1)
 
 
