@@ -86,10 +86,8 @@ def _require_resumable(state: dict[str, Any], path: Path, model_name: str) -> No
 def _compare_settings(run: Run, state: dict[str, Any], path: Path) -> None:
     now, before = to_plain(run.cfg), state.get("config", {})
     for key in (key for key in now if key in before and before[key] != now[key]):
-        if now[key] not in (None, state["epoch_size"]) and key in (
-            "pretrained",
-            "minibatch_per_epoch",
-        ):
+        fixed = key in ("pretrained", "minibatch_per_epoch")
+        if fixed and now[key] not in (None, state["epoch_size"]):
             raise UserError(f"{path} has {key}={before[key]}, not {now[key]}; use another log_dir")
         logger.info(f"Changed since the checkpoint: {key}: {before[key]} -> {now[key]}")
     if state.get("batch_size", run.total_batch) != run.total_batch:

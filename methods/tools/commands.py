@@ -18,7 +18,7 @@ C = TypeVar("C")
 OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
-OF_THE_FILE = ("ema=", "tile_order=")  # these say how to read the weights
+OF_THE_FILE = ("ema", "tile_order")  # these say how to read the weights
 
 
 def run_command(
@@ -71,9 +71,10 @@ def _parse_command(method: str, inputs: list[str], settings: type) -> argparse.N
         if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
     ]
     arguments = parser.parse_args([word for word in words if word not in overrides])
-    strange = [word for word in overrides if not word.startswith(OF_THE_FILE)]
+    taken = tuple(f"{key}=" for key in OF_THE_FILE if hasattr(settings, key))
+    strange = [word for word in overrides if not word.startswith(taken)]
     if strange and arguments.command == "export" and arguments.format != "onnx":
-        parser.error(f"export takes {' '.join(strange)} only with --format onnx")
+        parser.error(f"export --format {arguments.format} does not take {' '.join(strange)}")
     arguments.overrides = overrides
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
