@@ -104,11 +104,10 @@ def main(cfg: Config, run: common.Run) -> None:
 
         for micro in range(run.accumulation):
             batch = next(batches)  # images: (B, V, 3, H, W) uint8, with cameras; and the targets
+            cameras = batch.cam_to_world, batch.K_normalized, batch.near, batch.far
             with common.sync_gradients(net, enabled=micro == run.accumulation - 1):
                 with run.autocast():
-                    gaussians = net(
-                        batch.images / 255, batch.cam_to_world, batch.K, batch.near, batch.far
-                    )
+                    gaussians = net(batch.images / 255, *cameras)
                 losses = render_losses(gaussians, batch, cfg.loss, *judges)  # float32
                 scaler.scale(losses["loss"] / run.accumulation).backward()
             log.add(**losses)  # they stay on the device until the next log line

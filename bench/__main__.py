@@ -27,10 +27,8 @@ PLAIN_STEPS = (
     "num_workers=0 pretrained=null training_data_path=builtin validation_data_path=null "
     "mixed_precision=false checkpoint_activations=false"
 )
-SCALE_LINE = (
-    "{files:,.0f} files, {steps} steps: {start_seconds:.1f} s to start, {seconds:.3f} s a step, "
-    "{common_share:.2%} in common; {rank_mib:.0f} MiB, and {worker_mib:.0f} in the worker"
-)
+SCALE_LINE = "{files:,} files: {start_seconds:.1f} s to start, {common_share:.2%} in common"
+WINDOW_LINE = "  to step {step}: {seconds:.3f} s, {rank_mib:.0f} MiB, the worker's {worker_mib:.0f}"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -130,7 +128,8 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
     for files, steps in RUNS if "scale" in rows else ():
         figures = in_a_fresh_process(run_at_scale, job, files, steps)
         report.setdefault("scale", []).append(figures)
-        print(SCALE_LINE.format(**figures), flush=True)
+        windows = (WINDOW_LINE.format(**window) for window in figures["windows"])
+        print(SCALE_LINE.format(**figures), *windows, sep="\n", flush=True)
     return report
 
 

@@ -18,7 +18,8 @@ from bench.probes import Figures, resident_mib
 from bench.script import Loop, run_script, settings
 from bench.workers import Job
 
-RUNS = ((100_000, 20), (1_000_000, 200))  # files, and steps
+WINDOW = 20  # steps behind each median
+RUNS = ((100_000, WINDOW), (1_000_000, 10 * WINDOW))  # files, and steps
 
 
 def linked_dataset(job: Job, files: int) -> Path:
@@ -69,25 +70,28 @@ def private_mib(pid: int | None) -> float:
 
 
 def run_at_scale(job: Job, files: int, steps: int) -> Figures:
-    """With a log line every 10 steps, and one save halfway."""
+    """With a log line every 10 steps, and one save halfway. Each `window` describes 20 steps."""
     words = [f"{job.method}.yaml", f"training_data_path={linked_dataset(job, files)}"]
     words += [f"log_dir={job.folder / str(files)}", f"device={job.device.type}", "num_workers=1"]
     words += ["n_total_epoch=2", f"minibatch_per_epoch={steps // 2 + 2}", "log_every=10"]
-    cfg, figures = settings(job.method, words), {"files": float(files), "steps": steps}
+    cfg = settings(job.method, words)
+    figures: Figures = {"files": files, "windows": []}
 
     def feed(loop: Loop) -> Iterator[Any]:
         figures["start_seconds"] = time.perf_counter() - begun
         yield from (next(loop.batches) for _ in range(2))
-        times = []
+        worker = multiprocessing.active_children()[0].pid
         with seconds_by_place() as seconds:
-            for _ in range(steps):
-                asked = time.perf_counter()
-                yield next(loop.batches)
-                times.append(time.perf_counter() - asked)
-        figures["seconds"] = statistics.median(times[-20:])
+            for last in range(WINDOW, steps + 1, WINDOW):
+                times = []
+                for _ in range(WINDOW):
+                    asked = time.perf_counter()
+                    yield next(loop.batches)
+                    times.append(time.perf_counter() - asked)
+                window = {"step": last, "seconds": statistics.median(times)}
+                window |= {"rank_mib": resident_mib(), "worker_mib": private_mib(worker)}
+                figures["windows"].append(window)
         figures["common_share"] = seconds["common"] / sum(seconds.values())
-        figures["rank_mib"] = resident_mib()
-        figures["worker_mib"] = private_mib(multiprocessing.active_children()[0].pid)
 
     multiprocessing.set_start_method("fork", force=True)  # as in a script; this process was spawned
     begun = time.perf_counter()

@@ -157,5 +157,6 @@ class Checkpoints:
                 path.unlink()
 
     def _wait(self) -> None:
-        for error in filter(None, [self._writes.pop(0).exception() for _ in list(self._writes)]):
-            raise error
+        writes, self._writes = self._writes, []
+        if errors := [error for write in writes if (error := write.exception())]:
+            raise errors[0]

@@ -28,14 +28,15 @@ def epoch_files(models: Path) -> dict[int, Path]:
 
 def newest_checkpoint(models: Path) -> tuple[Path | None, dict[str, Any]]:
     """The newest whole one. If there is one, the damaged ones that outranked it are set aside."""
-    latest, whole, damaged = models / "latest.pth", {}, {}
-    for kind in ([latest], [*epoch_files(models).values()], [models / "best.pth"]):
-        for path in filter(Path.exists, [] if latest in whole else reversed(kind)):
-            try:
-                whole[path] = read_torch_file(path)
-                break
-            except Damaged as error:
-                damaged[path] = error
+    latest, best = models / "latest.pth", models / "best.pth"
+    whole, damaged = dict[Path, Any](), {}
+    for path in filter(Path.exists, [latest, *reversed(epoch_files(models).values()), best]):
+        if latest in whole or (whole and path != best):  # only best.pth may be newer than an epoch
+            continue
+        try:
+            whole[path] = read_torch_file(path)
+        except Damaged as error:
+            damaged[path] = error
     newest = max(whole, key=lambda path: whole[path].get("iters", 0), default=None)
     for path, cause in damaged.items():
         if not newest:

@@ -43,7 +43,7 @@ def work_moved_to_the_loader(batch: Any, loop: Loop) -> None:
     """The authors draw patch centres in the step. Where it has one core, ours pays for them too."""
     cfg: Any = loop.run.cfg
     if loop.run.device.type == "cpu":
-        for depth, K in zip(batch.depth.numpy(), batch.K.numpy(), strict=True):
+        for depth, K in zip(batch.depth.numpy(), batch.K_normalized.numpy(), strict=True):
             for level, patches in cfg.loss.levels(LEVELS).values():
                 draw_centres(depth, K, level, patches.count, np.random.default_rng(0))
 
@@ -95,7 +95,7 @@ class Authors:
     def step(self, autocast: torch.autocast, checking: bool) -> Tensor:
         with autocast:
             output = self.model(self.image, num_tokens=self.cfg.num_tokens_range[0])
-        targets, each = self.unproject(self.depth, intrinsics=self.batch["K"]), []
+        targets, each = self.unproject(self.depth, intrinsics=self.batch["K_normalized"]), []
         for number, target in enumerate(targets):
             with self._our_centres(number) if checking else nullcontext():
                 own = {name: x[number].float() for name, x in output.items()}
@@ -112,7 +112,7 @@ class Authors:
 
     def _image_loss(self, output: dict[str, Tensor], target: Tensor, number: int) -> Tensor:
         """Their functions, as their config lists them. They read every term's value to log it."""
-        points, K = output["points"], self.batch["K"][number]
+        points, K = output["points"], self.batch["K_normalized"][number]
         focal = 1 / torch.hypot(1 / K[0, 0], 1 / K[1, 1])
         masks = output["mask"], self.batch["solid"][number], self.depth[number].isinf()
         self.losses.monitoring(points)

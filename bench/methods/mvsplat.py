@@ -80,7 +80,7 @@ class Authors:
         self.recipe = _read("experiment/re10k")
 
     def build(self, batch: dict[str, Tensor]) -> nn.Module:
-        cameras = {"extrinsics": batch["cam_to_world"], "intrinsics": batch["K"]}
+        cameras = {"extrinsics": batch["cam_to_world"], "intrinsics": batch["K_normalized"]}
         self.context = batch | cameras | {"image": batch["images"] / 255}
         settings = _read("model/encoder/costvolume") | self.recipe["model"]["encoder"]
         self.encoder = self.network(self.settings(settings)).to(self.device)

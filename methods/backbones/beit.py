@@ -34,7 +34,9 @@ def position_bias(table: Tensor, rows: int, columns: int, index: Tensor) -> Tens
     """(1, heads, N, N), from a table (offsets + 3, heads) that was stored for a square grid."""
     side = round((len(table) - CLASS_ROWS) ** 0.5)
     offsets = as_map(table[None, :-CLASS_ROWS], side)
-    offsets = F.interpolate(offsets, (2 * rows - 1, 2 * columns - 1), mode="bilinear")
+    offsets = F.interpolate(
+        offsets, (2 * rows - 1, 2 * columns - 1), mode="bilinear", align_corners=False
+    )
     by_head = torch.cat([offsets[0].flatten(1), table[-CLASS_ROWS:].T], 1)
     # Unlike plain indexing, index_select has a backward pass that repeats exactly on the CPU.
     return by_head.index_select(1, index.flatten()).view(1, -1, *index.shape)

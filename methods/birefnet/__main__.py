@@ -65,7 +65,7 @@ def run_export(arguments: Namespace) -> None:
     size = model.variant.image_height, model.variant.image_width
 
     def outputs(image: Tensor) -> dict[str, Tensor]:
-        logits = model(interpolate(image, size, mode="bilinear")).logits
+        logits = model(interpolate(image, size, mode="bilinear", align_corners=False)).logits
         return {"alpha": resize(logits.sigmoid(), image.shape[2:])}
 
     export_onnx(model, Graph(outputs, ("image",), (100, 150), multiple=1), arguments.out)

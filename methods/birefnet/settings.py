@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from common import Amount, Count, Index, Positive, Share
+from methods.tools.commands import MachineSettings
 from methods.tools.sources import Source
 
 Backbone = Literal["swin_large", "swin_base", "swin_small", "swin_tiny", "resnet50", "swin_test"]
@@ -119,8 +120,6 @@ class MaskSettings:
 
 
 @dataclass
-class CommandSettings(MaskSettings):
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
+class CommandSettings(MachineSettings, MaskSettings):
     most_samples: Count | None = 1000  # check: pairs read from each source; null: all
     refine_radius: Index = 90  # predict: box size for the cut-out's colours; 0 keeps the image's

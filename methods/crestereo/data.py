@@ -14,6 +14,7 @@ from methods.crestereo.pairs import BuiltinPair, PairFiles
 from methods.crestereo.settings import Augmentation, StereoSettings, StereoSource
 from methods.tools.sources import Finder, Found, described, of_split, spread
 from methods.vision.images import channels_first
+from methods.vision.labels import require_scale
 from methods.vision.scenes import SCENE_COUNTS, Split
 
 Pairs = Sequence[PairFiles | BuiltinPair]
@@ -119,10 +120,9 @@ def builtin_pairs(split: Split, size: tuple[int, int]) -> Pairs:
 def _require_labels(source: StereoSource, pairs: Pairs, limit: float) -> None:
     """Read one label of each file type, which shows a missing scale, and look for a valid one."""
     files = [pair for pair in pairs if isinstance(pair, PairFiles)]
-    for pair in {
-        (p.label.rpartition(".")[2], p.encoding, p.label_scale): p for p in files
-    }.values():
-        pair.require_scale()
+    of_each_kind = {(p.label.rpartition(".")[2], p.encoding, p.label_scale): p for p in files}
+    for pair in of_each_kind.values():
+        require_scale(pair.read_disparity)
     problem = None
     for index in spread(len(pairs), 200):
         try:

@@ -152,7 +152,9 @@ class CREStereo(nn.Module):
         images = torch.cat([left, right])
         if inference.max_side and max(size) > inference.max_side:
             smaller = [max(1, round(side * inference.max_side / max(size))) for side in size]
-            images = F.interpolate(images, smaller, mode="bilinear", antialias=True)
+            images = F.interpolate(
+                images, smaller, mode="bilinear", align_corners=False, antialias=True
+            )
         height, width = images.shape[2:]
         coarsest = 2 ** (inference.passes - 1)
         pyramid = [_pad(images, multiple=16 * coarsest, at_least=32 * coarsest)]
@@ -166,7 +168,8 @@ class CREStereo(nn.Module):
         disparity = flow[:, :1, :height, :width]
         if (height, width) == size:
             return disparity
-        return F.interpolate(disparity, size, mode="bilinear") * (size[1] / width)
+        disparity = F.interpolate(disparity, size, mode="bilinear", align_corners=False)
+        return disparity * (size[1] / width)
 
     def predict(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Two RGB images (H, W, 3), uint8 or floats in [0, 1], to disparity (H, W) in pixels."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from common import UserError
 from methods.vision.images import decode, read_image, size_text
-from methods.vision.labels import MissingSetting, read_label, read_map
+from methods.vision.labels import read_label, read_map
 from methods.vision.scenes import Split, builtin_scene
 from methods.vision.texts import read_json
 
@@ -72,13 +72,8 @@ class PairFiles(NamedTuple):
                 masks.append(stored == 255 if stored.dtype == np.uint8 else stored > 0)
         return np.all(masks, axis=0) if masks else None
 
-    def require_scale(self) -> None:
-        """Raises MissingSetting for integers of unknown unit. Other faults wait for `read`."""
-        try:
-            self._disparity(Path(self.label))
-        except UserError as error:
-            if isinstance(error, MissingSetting):
-                raise
+    def read_disparity(self) -> np.ndarray:
+        return self._disparity(Path(self.label))
 
     def _require_size(self, path: str, values: np.ndarray, left: np.ndarray) -> None:
         if values.shape[:2] != left.shape[:2]:

@@ -1,9 +1,10 @@
 """The keys for stereo data, augmentation and inference, shared by the script and the commands."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated
 
-from common import Amount, Count, Index, Positive, Share, UserError
+from common import Amount, Count, Positive, Share, UserError
+from methods.tools.commands import MachineSettings
 from methods.tools.sources import Source
 
 Iterations = Annotated[int, 2, 1000, "from 2 to 1000"]
@@ -60,9 +61,7 @@ class StereoSettings:
 
 
 @dataclass
-class CommandSettings(StereoSettings):
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
+class CommandSettings(MachineSettings, StereoSettings):
     most_samples: Count | None = 1000  # check: pairs read from each source; null: all
     calibration: str | None = None  # predict: a calibration file, or a folder of <stem>.txt
     intrinsics: tuple[Positive, Positive, float, float] | None = None  # or [fx, fy, cx, cy], px

@@ -29,7 +29,7 @@ class Geometry(NamedTuple):
     depth: Tensor  # (B, H, W)
     mask: Tensor  # (B, H, W), bool
     normal: Tensor | None
-    K: Tensor  # (B, 3, 3), normalised
+    K_normalized: Tensor  # (B, 3, 3)
 
 
 def to_camera(output: Output, cfg: Inference) -> Geometry:
@@ -67,7 +67,7 @@ def recover_focal_and_shift(
     closest to their own pixels. Damped Gauss-Newton steps on the shift, for all images at once."""
     plane = image_plane(points.shape[1:3], points.shape[2] / points.shape[1], points)
     maps = torch.cat([points, plane.expand(len(points), -1, -1, -1), valid[..., None]], dim=3)
-    samples = F.interpolate(maps.permute(0, 3, 1, 2), SAMPLES).flatten(2).double()
+    samples = F.interpolate(maps.permute(0, 3, 1, 2), SAMPLES, mode="nearest").flatten(2).double()
     used = (samples[:, 5:] > 0) & samples.isfinite().all(1, keepdim=True)
     xy, uv = samples[:, :2].where(used, 0), samples[:, 3:5] * used
     z = samples[:, 2:3].where(used, torch.inf)

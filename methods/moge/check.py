@@ -43,7 +43,8 @@ def _survey(frames: PointSet, indices: list[int], out: Path) -> tuple[DepthSurve
         rng = np.random.default_rng(index)
         sample = frames.sample(index, rng, training_size(frames.cfg, rng))
         tiles = depth_tiles(np.moveaxis(sample.image, 0, -1), sample.depth)
-        tiles["normals of the label"] = normal_picture(depth_normals(sample.depth, sample.K))
+        normal = depth_normals(sample.depth, sample.K_normalized)
+        tiles["normals of the label"] = normal_picture(normal)
         return panel(tiles)
 
     survey = DepthSurvey(frames.name, frames.frames, indices, read, augmented, out)

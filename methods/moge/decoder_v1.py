@@ -39,7 +39,8 @@ class Head(nn.Module):
         return recomputed(self._outputs, x, size, enabled=self.checkpoint_activations)
 
     def _outputs(self, x: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        x = with_coordinates(F.interpolate(x, size, mode="bilinear"), size[1] / size[0])
+        x = F.interpolate(x, size, mode="bilinear", align_corners=False)
+        x = with_coordinates(x, size[1] / size[0])
         (first, _, to_points), (second, _, to_mask) = (b.children() for b in self.output_block)
         weight, bias = map(torch.cat, zip(first.parameters(), second.parameters(), strict=True))
         hidden = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), weight, bias).relu_()

@@ -63,7 +63,7 @@ def last_level(
         )
 
         taps = _per_tap(head_map, output @ own) + _per_tap(neck_map, from_neck @ shared)
-        taps = F.interpolate(taps, scale_factor=2, mode="bilinear")
+        taps = F.interpolate(taps, scale_factor=2, mode="bilinear", align_corners=False)
         height, width = taps.shape[2:]
         result = F.conv2d(
             coordinates((height, width), aspect, taps), (from_neck @ plane)[..., None, None], bias

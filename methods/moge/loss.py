@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     depth: Any  # (H, W), float32; 0 where unknown, inf for the sky
     solid: Any  # (H, W), bool: known not to be sky
     normal: Any  # (H, W, 3), float16; 0 where unknown. Empty if no term reads it
-    K: Any  # (3, 3), normalised
+    K_normalized: Any  # (3, 3)
     centres: Any  # flat pixel indices of the patches, level after level
     weights: Any  # for each of TERMS; all 0 for an image with no label
 
@@ -33,7 +33,7 @@ def moge_losses(
     have it, or NaN. `terms` are those that some source uses."""
     weights = dict(zip(TERMS, batch.weights.unbind(1), strict=True))
     valid = (batch.depth > 0) & batch.depth.isfinite()
-    target = unproject(batch.depth, batch.K).where(valid[..., None], 1)
+    target = unproject(batch.depth, batch.K_normalized).where(valid[..., None], 1)
     points, labelled = output.points, (batch.weights > 0).any(1)[:, None, None]
 
     aligned = {"global_points": global_loss(points, target, valid & labelled, cfg.resolution, cfg)}
@@ -42,7 +42,7 @@ def moge_losses(
     each_level = batch.centres.split([patches.count for _, patches in levels.values()] or [0], 1)
     for (name, (level, patches)), centres in zip(levels.items(), each_level, strict=False):
         wanted = valid & (weights[name] > 0)[:, None, None]  # the solver skips the other images
-        parts = batch.K, centres, scale, level, patches.resolution
+        parts = batch.K_normalized, centres, scale, level, patches.resolution
         aligned[name] = local_loss(points, target, wanted, *parts, cfg)
 
     values = {name: result.loss for name, result in aligned.items()}

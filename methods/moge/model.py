@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,10 +70,8 @@ class MoGe(nn.Module):
         """image: (B, 3, H, W), RGB in [0, 1]. By default it gets the most tokens trained on."""
         num_tokens = num_tokens or self.variant.num_tokens_range[1]
         raw, metric_scale = (self._v1 if self.variant.version == 1 else self._v2)(image, num_tokens)
-        maps = {
-            name: F.interpolate(x, image.shape[2:], mode="bilinear").permute(0, 2, 3, 1)
-            for name, x in raw.items()
-        }
+        resized = partial(F.interpolate, size=image.shape[2:], mode="bilinear", align_corners=False)
+        maps = {name: resized(x).permute(0, 2, 3, 1) for name, x in raw.items()}
         z = maps["points"][..., 2:].exp()
         points, mask = torch.cat([maps["points"][..., :2] * z, z], dim=3), maps["mask"][..., 0]
         if self.variant.version == 1:
@@ -83,7 +82,9 @@ class MoGe(nn.Module):
     def _v1(self, image: Tensor, num_tokens: int) -> tuple[dict[str, Tensor], Tensor | None]:
         zoom = math.sqrt(PATCH**2 * num_tokens / (image.shape[2] * image.shape[3]))
         height, width = (max(PATCH, int(side * zoom)) for side in image.shape[2:])
-        image = F.interpolate(image, (height, width), mode="bicubic", antialias=True)
+        image = F.interpolate(
+            image, (height, width), mode="bicubic", align_corners=False, antialias=True
+        )
         image = self._on_grid(image, height // PATCH, width // PATCH)
         points, mask = self.head(self.backbone(image, self.variant.taps)[0], (height, width))
         return {"points": points, "mask": mask}, None
@@ -106,9 +107,8 @@ class MoGe(nn.Module):
         return raw, self.scale_head(class_token)[:, 0].float().exp()
 
     def _on_grid(self, image: Tensor, rows: int, columns: int) -> Tensor:
-        image = F.interpolate(
-            image, (PATCH * rows, PATCH * columns), mode="bilinear", antialias=True
-        )
+        size = PATCH * rows, PATCH * columns
+        image = F.interpolate(image, size, mode="bilinear", align_corners=False, antialias=True)
         return (image - self.mean) / self.std
 
     def infer(self, image: Tensor, cfg: Inference | None = None) -> Geometry:
@@ -121,7 +121,7 @@ class MoGe(nn.Module):
         """From RGB (H, W, 3)."""
         found = self.infer(image_tensor(image, self.mean.device), cfg)
         points, depth, mask, K = (
-            x[0].cpu().numpy() for x in (found.points, found.depth, found.mask, found.K)
+            x[0].cpu().numpy() for x in (found.points, found.depth, found.mask, found.K_normalized)
         )
         normal = None if found.normal is None else found.normal[0].cpu().numpy()
         return Prediction(

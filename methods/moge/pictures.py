@@ -20,7 +20,8 @@ def scored_picture(
     """image: (3, H, W), uint8. target and aligned: (H, W, 3), in the label's frame and unit."""
     colours = channels_last(image)
     truth, points, depth, mask, K = (
-        x.cpu().numpy() for x in (target, aligned, found.depth[0], found.mask[0], found.K[0])
+        x.cpu().numpy()
+        for x in (target, aligned, found.depth[0], found.mask[0], found.K_normalized[0])
     )
     valid = (truth[..., 2] > 0) & np.isfinite(truth[..., 2])
     near, far = value_range(truth[valid, 2])

@@ -33,7 +33,7 @@ class Scored(NamedTuple):
     depth: Any
     solid: Any
     normal: Any
-    K: Any
+    K_normalized: Any
     centres: Any
     weights: Any
     number: Any
@@ -108,7 +108,7 @@ class PointSet:
         image = degrade(image, depth, self.augmentation.image_augmentation, rng)
         farthest = self.cfg.clamp_max_depth * _nearest_percent(depth)
         np.minimum(depth, farthest, out=depth, where=np.isfinite(depth))
-        return self._labelled(image, depth, normal, view.K, rng)
+        return self._labelled(image, depth, normal, view.K_normalized, rng)
 
     def __getitem__(self, index: int) -> Scored:
         frame, K = self.read(index)
@@ -116,8 +116,9 @@ class PointSet:
         view = centred_view(K, self.source.size or frame.image.shape[:2])
         image, depth, segments = Warp(K, view).for_scoring(*frame, segments)
         drop_far_depth(depth, FARTHEST_SCORED)
-        normal = depth_normals(depth, view.K) if self.term_weights["normal_map"] else None
-        sample = self._labelled(image, depth, normal, view.K, np.random.default_rng(0))
+        K = view.K_normalized
+        normal = depth_normals(depth, K) if self.term_weights["normal_map"] else None
+        sample = self._labelled(image, depth, normal, K, np.random.default_rng(0))
         segments = np.zeros((0, 0)) if segments is None else segments
         ids = np.array(scored_segments(segments, names), np.int32)
         return Scored(*sample, index, segments.astype(np.int32), ids)

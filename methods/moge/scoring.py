@@ -35,16 +35,16 @@ def _score_frame(
     if not valid.any():
         tally.skipped.append(f"{frames.frames[number].name} has no valid label")
         return
-    true_fov = math.degrees(field_of_view(float(frame.K[0, 0, 0])))
+    true_fov = math.degrees(field_of_view(float(frame.K_normalized[0, 0, 0])))
     fov = true_fov if cfg.inference.true_fov else None
     output = model(frame.image / 255, cfg.inference.num_tokens)
     found = to_camera(output, replace(cfg.inference, fov_x=fov, apply_mask=False))
 
-    points, target = found.points[0], unproject(frame.depth, frame.K)[0]
+    points, target = found.points[0], unproject(frame.depth, frame.K_normalized)[0]
     metric = frames.metric and output.metric_scale is not None
     scores, aligned = point_map_scores(points, target, valid, metric, frames.sharp_boundaries)
     scores |= local_scores(points, target, valid, frame.segments[0], frame.segment_ids[0].tolist())
-    scores |= field_of_view_scores(found.K[0], frame.K[0])
+    scores |= field_of_view_scores(found.K_normalized[0], frame.K_normalized[0])
     sample = Sample._make(frame[: len(Sample._fields)])
     scores["loss"] = float(moge_losses(output, sample, frames.terms, cfg.loss)["loss"])
     tally.scored.append({name: (value, 1) for name, value in scores.items()})

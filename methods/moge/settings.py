@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from common import Amount, Count, Index, Positive, Share
 from methods.backbones.dinov2 import Size
+from methods.tools.commands import MachineSettings
 from methods.vision.rgbd_sources import DepthSource
 
 Version = Annotated[int, 1, 2, "1 or 2"]
@@ -153,9 +154,7 @@ class PointSettings:
 
 
 @dataclass
-class CommandSettings(PointSettings):
+class CommandSettings(MachineSettings, PointSettings):
     ema: bool = True  # take a checkpoint's averaged weights, if it has them; false: the raw ones
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
     most_samples: Count | None = 1000  # check: frames read from each source; null: all
     edge_tolerance: Positive = 0.04  # predict: no PLY point where the depth jumps by this share

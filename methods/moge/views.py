@@ -20,7 +20,7 @@ from methods.vision.cameras import camera_matrix
 class View(NamedTuple):
     """A camera at the source's place."""
 
-    K: np.ndarray
+    K_normalized: np.ndarray
     rotation: np.ndarray  # (3, 3), from the source's frame to this one
     size: tuple[int, int]  # height, width
 
@@ -69,7 +69,7 @@ class Warp:
 
     def __init__(self, K: np.ndarray, view: View) -> None:
         self.K, self.view = K, view
-        self.transform = view.K @ view.rotation @ np.linalg.inv(K)  # from uv to uv
+        self.transform = view.K_normalized @ view.rotation @ np.linalg.inv(K)  # from uv to uv
 
     def __call__(self, source: np.ndarray, interpolation: int) -> np.ndarray:
         matrix, size = self._in_pixels(source.shape), self.view.size[::-1]
@@ -99,7 +99,7 @@ class Warp:
             depth = shrink_depth(depth, depth > 0, _zoomed(depth, zoom))
         warped = self(depth, cv2.INTER_NEAREST)
         np.divide(1, self(inverse, cv2.INTER_LINEAR), out=warped, where=smooth)
-        x, y = rays(self.view.K, self.view.size)
+        x, y = rays(self.view.K_normalized, self.view.size)
         a, b, c = self.view.rotation[:, 2].astype(np.float32)
         return warped / (a * x + b * y + c)  # the source's z of each of the view's rays
 
@@ -111,7 +111,7 @@ class Warp:
         self, image: np.ndarray, depth: np.ndarray, segments: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The benchmarks' way: shrink to the view's pixel pitch, then never blend a label."""
-        pitch = np.diag(self.view.K)[1::-1] / np.diag(self.K)[1::-1]
+        pitch = np.diag(self.view.K_normalized)[1::-1] / np.diag(self.K)[1::-1]
         height, width = (int(side + 1e-4) for side in pitch * self.view.size)
         image = self(_lanczos(image, (height, width)), cv2.INTER_LINEAR)
         known = shrink_depth(depth, (depth > 0) & np.isfinite(depth), (height, width))
@@ -123,7 +123,7 @@ class Warp:
         if segments is not None:
             segments = cv2.resize(segments, (width, height), interpolation=cv2.INTER_NEAREST)
             segments = self(segments, cv2.INTER_NEAREST)
-        return image, lengths / _ray_lengths(self.view.K, self.view.size), segments
+        return image, lengths / _ray_lengths(self.view.K_normalized, self.view.size), segments
 
 
 def _zoomed(source: np.ndarray, zoom: np.ndarray) -> tuple[int, int]:

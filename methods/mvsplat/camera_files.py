@@ -78,8 +78,8 @@ def write_scene(folder: Path, scene: Scene) -> None:
     content = {
         "w": width,
         "h": height,
-        "fl_x": frame.K[0, 0] * width,
-        "fl_y": frame.K[1, 1] * height,
+        "fl_x": frame.K_normalized[0, 0] * width,
+        "fl_y": frame.K_normalized[1, 1] * height,
     }
     content |= dict(zip(("near", "far"), scene.bounds or (), strict=False))
     with atomic_write(folder / "transforms.json") as file:

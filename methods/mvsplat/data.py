@@ -117,10 +117,8 @@ class SceneSet:
         def views(places: list[int]) -> list[np.ndarray]:
             each = []
             for place in places:
-                (image, K), pose = (
-                    self._prepare(scene, place),
-                    scene.frames[place].cam_to_world.copy(),
-                )
+                image, K = self._prepare(scene, place)
+                pose = scene.frames[place].cam_to_world.copy()
                 pose[:3, 3] /= unit
                 each.append(frames.mirrored(image, pose, K) if flip else (image, pose, K))
             images, poses, K = map(np.stack, zip(*each, strict=True))
@@ -134,7 +132,7 @@ class SceneSet:
             return prepared
         frame, size = scene.frames[place], (self.variant.image_height, self.variant.image_width)
         image, K = frames.fitted(
-            frames.undistorted(frame, scene.where), frame.K, self.cfg.crop_from or size
+            frames.undistorted(frame, scene.where), frame.K_normalized, self.cfg.crop_from or size
         )
         prepared = frames.cropped(image, K, size)
         if len(self) < FEW_SCENES and len(self._prepared) * size[0] * size[1] < KEPT_PIXELS:

@@ -85,7 +85,7 @@ class DepthPredictor(nn.Module):
 
         refined = resize(guess, size) + self.upsampler(taps, features | {"d": guess})
         depths.append(1 / refined.clamp(rig.least, rig.most))
-        confidence = F.interpolate(chances.max(1, keepdim=True).values, size)
+        confidence = F.interpolate(chances.max(1, keepdim=True).values, size, mode="nearest")
         return Estimate(depths, confidence, taps, features)
 
     def _taps(self, image: Tensor) -> list[Tensor]:

@@ -1,4 +1,7 @@
-"""A frame as the network sees it: undistorted, fitted to a size, perhaps mirrored."""
+"""A frame as the network sees it: undistorted, fitted to a size, perhaps mirrored.
+
+K is normalised: its rows are divided by W and H.
+"""
 
 from collections.abc import Sequence
 
@@ -24,7 +27,7 @@ def undistorted(frame: Frame, where: str) -> np.ndarray:
         )
     if not (any(frame.distortion) or frame.fisheye):
         return image
-    K = frame.K * [[width], [height], [1]]
+    K = frame.K_normalized * [[width], [height], [1]]
     K[:2, 2] -= 0.5  # OpenCV's pixels
     build = cv2.fisheye.initUndistortRectifyMap if frame.fisheye else cv2.initUndistortRectifyMap
     x, y = build(K, np.array(frame.distortion, float), np.eye(3), K, (width, height), cv2.CV_32FC1)

@@ -69,7 +69,7 @@ class Adapter(nn.Module):
             return x.unflatten(0, (-1, views)).movedim(1, -2).flatten(-2).movedim(-1, 1)
 
         turn, origin = rig.cam_to_world[:, :3, :3], rig.cam_to_world[:, :3, 3:]
-        rays = times(turn, self._rays(maps.offset, rig.K))
+        rays = times(turn, self._rays(maps.offset, rig.K_normalized))
         *coarse, means = (by_scene(origin + rays * depth.flatten(2)) for depth in maps.depths)
 
         scales, rotation = maps.scales.flatten(2), maps.rotation.flatten(2)

@@ -17,17 +17,17 @@ class Example(NamedTuple):
 
     images: Any  # (V, 3, H, W), uint8 RGB
     cam_to_world: Any  # (V, 4, 4)
-    K: Any  # (V, 3, 3), with its rows divided by W and H
+    K_normalized: Any  # (V, 3, 3), with its rows divided by W and H
     near: Any  # (V,)
     far: Any
     target_images: Any  # (T, 3, H, W)
     target_cam_to_world: Any
-    target_K: Any
+    target_K_normalized: Any
     target_near: Any
     number: Any = 0  # of the scene in its set
 
     def targets(self, part: slice = slice(None)) -> Cameras:
-        cameras = self.target_cam_to_world, self.target_K, self.target_near
+        cameras = self.target_cam_to_world, self.target_K_normalized, self.target_near
         return Cameras._make([*(x[:, part] for x in cameras), tuple(self.target_images.shape[3:])])
 
 

@@ -58,7 +58,7 @@ def _features(frame: Frame, where: str) -> tuple[np.ndarray, np.ndarray, float]:
     if (zoom := WIDTH / max(grey.shape)) < 1:
         grey = cv2.resize(grey, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
     points, codes = cv2.SIFT.create(2000).detectAndCompute(grey, None)
-    K = frame.K * [[grey.shape[1]], [grey.shape[0]], [1]]
+    K = frame.K_normalized * [[grey.shape[1]], [grey.shape[0]], [1]]
     pixels = np.array([(point.pt[0] + 0.5, point.pt[1] + 0.5, 1) for point in points]).reshape(
         -1, 3
     )
@@ -73,7 +73,7 @@ def depth_bounds(scene: Scene) -> tuple[float, float]:
         return near, 100 * near
     centres = np.array([frame.cam_to_world[:3, 3] for frame in scene.frames])
     near = depth_of_disparity(
-        centres, np.array([frame.K for frame in scene.frames]), (256, 256), 256
+        centres, np.array([frame.K_normalized for frame in scene.frames]), (256, 256), 256
     )
     return near, 100 * near
 

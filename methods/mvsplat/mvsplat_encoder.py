@@ -37,7 +37,7 @@ class Predictor(nn.Module):
         x = self.corr_refine_net(x, views) + self.regressor_residual(x)
         chances = self.depth_head_lowres(x).float().softmax(1)
         guess = resize((chances * tried).sum(1, keepdim=True), size)
-        confidence = F.interpolate(chances.max(1, keepdim=True).values, size)
+        confidence = F.interpolate(chances.max(1, keepdim=True).values, size, mode="nearest")
 
         fine = F.gelu(resize(self.upsampler(torch.cat([shared, own], dim=1)), size))
         x = self.refine_unet(
@@ -48,7 +48,8 @@ class Predictor(nn.Module):
         depth = 1 / (guess + change).clamp(rig.least, rig.most)
 
         offset, scales, rotation, harmonics = raw.tensor_split([2, 5, 9], dim=1)
-        pixel = (1 / (rig.K[:, 0, 0] * size[1]) + 1 / (rig.K[:, 1, 1] * size[0])).view(-1, 1, 1, 1)
+        K = rig.K_normalized
+        pixel = (1 / (K[:, 0, 0] * size[1]) + 1 / (K[:, 1, 1] * size[0])).view(-1, 1, 1, 1)
         scales = (0.5 + 14.5 * scales.sigmoid()) * depth * 0.1 * pixel
         return Maps([depth], opacity, offset, scales, rotation, harmonics)
 

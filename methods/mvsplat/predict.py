@@ -96,8 +96,8 @@ def _frames(
 ) -> Iterator[np.ndarray]:
     """Through the first input's lens."""
     first, empty = example.targets(), 0
-    rasterization = gsplat_on(first.K.device) if cfg.use_gsplat else None
-    for pose in torch.from_numpy(poses).to(first.K):
+    rasterization = gsplat_on(first.K_normalized.device) if cfg.use_gsplat else None
+    for pose in torch.from_numpy(poses).to(first.K_normalized):
         drawn = render(
             gaussians, Cameras(pose[None, None], *first[1:]), rasterization=rasterization
         )

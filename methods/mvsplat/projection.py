@@ -18,7 +18,7 @@ class Cameras(NamedTuple):
     """T targets for each scene."""
 
     cam_to_world: Tensor  # (B, T, 4, 4)
-    K: Tensor  # (B, T, 3, 3), with its rows divided by W and H
+    K_normalized: Tensor  # (B, T, 3, 3), with its rows divided by W and H
     near: Tensor  # (B, T)
     size: tuple[int, int]  # height, width
 
@@ -39,7 +39,8 @@ def project(means: Tensor, covariances: Tensor, opacities: Tensor, cameras: Came
 
     centres, slopes, zooms = [], [], []
     for axis, (offset, side) in enumerate(zip((across, down), cameras.size[::-1], strict=True)):
-        focal, middle = cameras.K[..., axis, axis, None], cameras.K[..., axis, 2, None]
+        row = cameras.K_normalized[..., axis, :]
+        focal, middle = row[..., axis, None], row[..., 2, None]
         slope = offset * closeness
         centres.append(slope * (focal * side) + (middle * side - 0.5))
         slopes.append(slope.clamp((-0.15 - middle) / focal, (1.15 - middle) / focal))

@@ -50,7 +50,8 @@ def _with_gsplat(
     rasterization: Callable[..., Any], gaussians: Gaussians, values: Tensor, cameras: Cameras
 ) -> tuple[Tensor, Tensor]:
     """The colours are ours, since its harmonics have another pole."""
-    (height, width), K, to_camera = cameras.size, cameras.K, inverse(cameras.cam_to_world)
+    height, width = cameras.size
+    K, to_camera = cameras.K_normalized, inverse(cameras.cam_to_world)
     # It takes one near plane for all, so each camera sees the world in units of its own.
     rescaled = to_camera[..., :3, :] / cameras.near[..., None, None]
     image, alpha, _ = rasterization(

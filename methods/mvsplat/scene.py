@@ -12,7 +12,7 @@ class Frame(NamedTuple):
     number: int  # in the scene's own list, which may have frames without an image
     read: Callable[[], np.ndarray]  # gives (H, W, 3), uint8 RGB
     cam_to_world: np.ndarray  # (4, 4)
-    K: np.ndarray  # (3, 3), with its rows divided by W and H
+    K_normalized: np.ndarray  # (3, 3), with its rows divided by W and H
     distortion: tuple[float, ...] = ()  # in OpenCV's order
     fisheye: bool = False
     aspect: float | None = None  # W / H, where the cameras' file says
@@ -48,7 +48,8 @@ def checked(where: str, frames: list[Frame], listed: int) -> Scene:
         raise UserError(
             f"{where} lists {listed} cameras, but only {len(frames)} of their images are there"
         )
-    poses, K = np.array([f.cam_to_world for f in frames]), np.array([f.K for f in frames])
+    poses = np.array([frame.cam_to_world for frame in frames])
+    K = np.array([frame.K_normalized for frame in frames])
     turns = poses[:, :3, :3]
     sound = (
         np.isfinite(poses).all((1, 2))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
 from common import Amount, Count, Index, Positive, Share
+from methods.tools.commands import MachineSettings
 from methods.tools.sources import Source
 
 Network = Literal[
@@ -91,8 +92,6 @@ class SplatSettings:
 
 
 @dataclass
-class CommandSettings(SplatSettings):
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
+class CommandSettings(MachineSettings, SplatSettings):
     most_samples: Count | None = 50  # check: scenes read from each source; null: all
     video_frames: Index = 30  # predict: frames on each way of a video; 0: no videos

@@ -25,7 +25,7 @@ class Rig(NamedTuple):
     """The cameras of all the batch's views, on one axis."""
 
     cam_to_world: Tensor  # (N, 4, 4)
-    K: Tensor  # (N, 3, 3), normalised
+    K_normalized: Tensor  # (N, 3, 3)
     least: Tensor  # (N, 1, 1, 1): 1 / far
     most: Tensor  # 1 / near
     others: Tensor  # (N, m): the views that each is compared with
@@ -73,7 +73,8 @@ def _places(inverse_depths: Tensor, rig: Rig, other: Tensor, height: int, width:
 
     As the weights were trained: pixels lie at whole coordinates, and one K serves both views.
     """
-    K = torch.stack([rig.K[:, 0] * width, rig.K[:, 1] * height, rig.K[:, 2]], dim=1)
+    across, down, last = rig.K_normalized.unbind(1)
+    K = torch.stack([across * width, down * height, last], dim=1)
     pose = times(K, times(inverse(rig.cam_to_world[other]), rig.cam_to_world)[:, :3])
     pixel = torch.arange(height * width, device=K.device)
     pixels = torch.stack([pixel % width, pixel // width, torch.ones_like(pixel)])

@@ -91,7 +91,7 @@ class Upsample(nn.Module):
         self.conv = conv3x3(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(F.interpolate(x, scale_factor=2))
+        return self.conv(F.interpolate(x, scale_factor=2, mode="nearest"))
 
 
 class Chain(nn.Sequential):

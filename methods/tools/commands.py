@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from common import Processes, UserError, clean_errors, join_processes, logger
+from common import Index, Processes, UserError, clean_errors, join_processes, logger
 from common.config import OVERRIDE, describe, override
 from common.typed import convert
 
@@ -19,6 +19,12 @@ OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
 OF_THE_FILE = ("ema", "tile_order")  # these say how to read the weights
+
+
+@dataclasses.dataclass
+class MachineSettings:
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
+    num_workers: Index = 2  # evaluate: loader processes
 
 
 def run_command(

@@ -1,10 +1,12 @@
 """Data sources as configs name them, and the share of each that is held out for validation."""
 
+import gc
 import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -58,6 +60,18 @@ class Found(NamedTuple):
     samples: Any  # a sequence of stored samples, or of built-in scenes
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Listing a million files makes no cycles, yet looking for them takes a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 @dataclass
 class Finder(Generic[S]):
     """From the `*_data_path` settings to each source's samples."""
@@ -74,6 +88,7 @@ class Finder(Generic[S]):
     def validation(self, setting: Any, key: str = "validation_data_path") -> list[Found]:
         return self._find(setting, key, "test", "validation")
 
+    @_no_garbage_collection()
     def for_a_run(self, cfg: Any) -> tuple[list[Found], list[Found]]:
         """Training and validation; with no validation path, a share of each source is held out."""
         training, validation = [], []
@@ -133,7 +148,7 @@ def hold_out(
     groups = folders if len(set(folders)) > 1 else names
     sizes = Counter(groups)
     wanted = min(max(1, round(share * len(groups))), MOST_HELD_OUT)
-    shuffled = sorted(sizes, key=lambda group: (zlib.crc32(os.fsencode(group)), group))
+    shuffled = sorted(sorted(sizes), key=lambda group: zlib.crc32(os.fsencode(group)))
     # A folder far larger than the share would take too much from training.
     fitting = [group for group in shuffled if sizes[group] <= 2 * max(wanted, share * len(groups))]
     held, count = set(), 0

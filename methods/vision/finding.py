@@ -7,29 +7,36 @@ from pathlib import Path
 
 from common import UserError
 
+Listing = Iterator[tuple[str, list[str]]]
+STRAY = ("__MACOSX", "@eaDir")
 
-def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+
+def walk(root: Path) -> Listing:
     """Each folder at or below `root` with its file names, sorted, following links.
 
     Hidden files and the folders that archivers and file servers add are left out.
     """
 
-    def visit(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-        real = os.path.realpath(folder)
+    def visit(folder: str, ancestors: tuple[str, ...], real: str) -> Listing:
         if real in ancestors:  # a link back up the tree
             return
+        files, folders = [], {}
         try:
             with os.scandir(folder) as listing:
-                entries = sorted((entry.name, entry.is_dir()) for entry in listing)
+                for entry in (e for e in listing if e.name[0] != "." and e.name not in STRAY):
+                    if entry.is_dir():
+                        folders[entry.name] = entry.is_symlink()
+                    else:
+                        files.append(entry.name)
         except OSError as error:
             raise UserError(f"cannot list {folder}: {error.strerror}") from None
-        entries = [e for e in entries if e[0][0] != "." and e[0] not in ("__MACOSX", "@eaDir")]
-        yield folder, [name for name, is_folder in entries if not is_folder]
-        for name, is_folder in entries:
-            if is_folder:
-                yield from visit(f"{folder}/{name}", (*ancestors, real))
+        yield folder, sorted(files)
+        for name, linked in sorted(folders.items()):
+            # Resolving a path asks the file system about each of its parts, so only links are.
+            inner = os.path.realpath(f"{real}/{name}") if linked else os.path.join(real, name)
+            yield from visit(f"{folder}/{name}", (*ancestors, real), inner)
 
-    return visit(root.as_posix(), ())
+    return visit(root.as_posix(), (), os.path.realpath(root))
 
 
 def files_by_stem(root: Path, suffixes: tuple[str, ...]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +23,16 @@ _PFM_HEADER = re.compile(
 
 class MissingSetting(UserError):
     """A fault of the settings, not of one file."""
+
+
+def require_scale(read: Callable[[], np.ndarray]) -> None:
+    """Try one label before training: integers of unknown unit stop it, other faults can wait."""
+    try:
+        read()
+    except MissingSetting:
+        raise
+    except UserError:
+        pass
 
 
 def read_label(path: Path, scale: float | None) -> np.ndarray:

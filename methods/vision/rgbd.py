@@ -10,7 +10,7 @@ from common import UserError
 from common.files import read_bytes
 from methods.vision.cameras import camera_matrix, pixel_rays
 from methods.vision.images import read_image, require_few_pixels, require_same_view, size_text
-from methods.vision.labels import MissingSetting, png_text, read_map, scaled
+from methods.vision.labels import png_text, read_map, scaled
 from methods.vision.scenes import Split, View, builtin_scene
 
 Encoding = Literal["plain", "rotated_bits", "ray_length"]
@@ -55,14 +55,6 @@ class FrameFiles(NamedTuple):
                 raise UserError(f"{mask} is {size_text(keep)} but {path} is {size_text(depth)}")
             depth[keep == 0] = 0
         return depth
-
-    def require_scale(self) -> None:
-        """Raises MissingSetting for integers of unknown unit. Other faults wait for `read`."""
-        try:
-            self.read_depth()
-        except UserError as error:
-            if isinstance(error, MissingSetting):
-                raise
 
 
 def _from_log_code(codes: np.ndarray, text: dict[str, str], path: Path) -> np.ndarray:

@@ -13,7 +13,7 @@ from methods.tools.sources import Source, of_split
 from methods.vision.finding import files_by_stem, pair_by_stem, subfolder
 from methods.vision.images import IMAGE_SUFFIXES
 from methods.vision.intrinsics import CAMERA_SUFFIXES
-from methods.vision.labels import LABEL_SUFFIXES
+from methods.vision.labels import LABEL_SUFFIXES, require_scale
 from methods.vision.lists import locate, read_rows
 from methods.vision.rgbd import BuiltinFrame, FrameFiles
 from methods.vision.rgbd_layouts import LAYOUTS, SUN_RGBD, TUM, Layout
@@ -51,7 +51,7 @@ def source_frames(
     elif fallback_scale:
         frames = [f._replace(label_scale=f.label_scale or fallback_scale) for f in frames]
     for frame in {(f.label.rpartition(".")[2], f.label_scale): f for f in frames}.values():
-        frame.require_scale()
+        require_scale(frame.read_depth)
     return frames
 
 

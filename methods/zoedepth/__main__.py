@@ -65,7 +65,8 @@ def run_export(arguments: Namespace) -> None:
     model = build(weights, settings_from(CommandSettings, weights.config, arguments.overrides))
 
     def outputs(image: Tensor) -> dict[str, Tensor]:
-        depth = interpolate(model(image).depth, image.shape[2:], mode="bicubic")
+        depth = model(image).depth
+        depth = interpolate(depth, image.shape[2:], mode="bicubic", align_corners=False)
         return {"depth": depth.clamp(min=model.variant.min_depth)}
 
     export_onnx(model, Graph(outputs, ("image",), (100, 150), multiple=1), arguments.out)

@@ -142,7 +142,7 @@ class ZoeDepth(nn.Module):
         rows, columns = (min(int(3 * math.sqrt(n / 2)), n - 1) * cfg.pad for n in (height, width))
         padded = F.pad(image, (columns, columns, rows, rows), mode="reflect")
         depth = self(padded, keep_aspect=cfg.keep_aspect).depth
-        depth = F.interpolate(depth, padded.shape[2:], mode="bicubic")
+        depth = F.interpolate(depth, padded.shape[2:], mode="bicubic", align_corners=False)
         return depth[..., rows : rows + height, columns : columns + width]
 
 

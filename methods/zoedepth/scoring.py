@@ -51,7 +51,7 @@ def _score_frame(
         return
     image, protocol = frame.image / 255, frames.protocol(number)
     if protocol.fed_size:
-        image = F.interpolate(image, protocol.fed_size, mode="bilinear")
+        image = F.interpolate(image, protocol.fed_size, mode="bilinear", align_corners=False)
     output = model(image)
     depth = output.depth
     if cfg.inference.flip:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from common import Amount, Count, Index, Positive, Share
+from common import Amount, Count, Positive, Share
+from methods.tools.commands import MachineSettings
 from methods.vision.rgbd_sources import DepthSource
 from methods.zoedepth.benchmarks import BenchmarkName
 from methods.zoedepth.bins import Attraction
@@ -89,8 +90,6 @@ class DepthSettings:
 
 
 @dataclass
-class CommandSettings(DepthSettings):
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
+class CommandSettings(MachineSettings, DepthSettings):
     most_samples: Count | None = 1000  # check: frames read from each source; null: all
     intrinsics: tuple[Positive, Positive, float, float] | None = None  # predict: for a PLY; px

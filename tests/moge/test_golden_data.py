@@ -61,7 +61,7 @@ def test_the_view_that_is_scored(stored):
     view = centred_view(K, (36, 60))
     image, depth, segments = Warp(K, view).for_scoring(IMAGE, 0.5 * DEPTH, segments)
     drop_far_depth(depth, 3)
-    assert_close(view.K, DATASET["eval/intrinsics"], 1e-5)
+    assert_close(view.K_normalized, DATASET["eval/intrinsics"], 1e-5)
     assert np.quantile(cv2.absdiff(image, DATASET["eval/image"]), 0.98) <= 1
     assert_alike(np.nan_to_num(depth, posinf=0), DATASET["eval/depth"] * DATASET["eval/mask"], 1e-4)
     assert (segments != DATASET["eval/segmentation"]).mean() < 0.01
@@ -88,7 +88,7 @@ def test_a_training_sample(stored, case, size, shares, unit, clamp, solid):
     depth = np.where(DATASET["sparse_keep"], DEPTH, 0) if case == "sparse" else DEPTH
     frame, rng = Frame(IMAGE, unit * depth), np.random.default_rng(0)
     sample = frames.augmented(frame, K, view, expected["flip"], rng)
-    assert_close(sample.K, expected["intrinsics"], 1e-5)
+    assert_close(sample.K_normalized, expected["intrinsics"], 1e-5)
     assert np.quantile(np.abs(sample.image.transpose(1, 2, 0) - 1.0 * expected["image"]), 0.98) <= 1
     assert_alike(sample.depth, expected["depth"], 1e-3)
     assert_alike(sample.normal, expected["normal"], 2e-3)

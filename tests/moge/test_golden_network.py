@@ -124,7 +124,7 @@ def test_inference(version, case, cfg):
     )
     more = (torch.nn.functional.normalize(points, dim=3), scale) if version == "v2" else ()
     found = to_camera(Output(points, mask, *more), cfg)
-    assert_close(found.K, expected[f"{version}/{case}/intrinsics"], 5e-4)
+    assert_close(found.K_normalized, expected[f"{version}/{case}/intrinsics"], 5e-4)
     assert np.array_equal(found.mask[:, ::3, ::3], expected[f"{version}/{case}/mask"])
     for key in ("points", "depth", "normal")[: 2 + bool(more)]:
         ours, theirs = getattr(found, key)[:, ::3, ::3].numpy(), expected[f"{version}/{case}/{key}"]

@@ -144,9 +144,11 @@ def test_the_field_of_view_keeps_to_its_absolute_range_and_inside_the_source():
     for _ in range(200):
         K = camera_matrix(*rng.uniform(0.5, 1.2, 2), *rng.uniform(0.4, 0.6, 2))
         view = random_view(K, tuple(rng.integers(20, 60, 2)), cfg, rng.random(3))
-        assert np.degrees(2 * np.arctan(0.5 / view.K[0, 0])) <= 40 + 1e-6
+        assert np.degrees(2 * np.arctan(0.5 / view.K_normalized[0, 0])) <= 40 + 1e-6
         corners = (
-            K @ view.rotation.T @ np.linalg.solve(view.K, [[0, 0, 1, 1], [0, 1, 0, 1], [1] * 4])
+            K
+            @ view.rotation.T
+            @ np.linalg.solve(view.K_normalized, [[0, 0, 1, 1], [0, 1, 0, 1], [1] * 4])
         )
         assert np.abs(corners[:2] / corners[2] - 0.5).max() <= 0.5 + 1e-6
 

@@ -51,9 +51,12 @@ def test_gradcheck():
 
 def test_the_principal_point_moves_the_image():
     gaussians, cameras = trial_scene("cpu")
-    moved = cameras.K.clone()
+    moved = cameras.K_normalized.clone()
     moved[..., 0, 2] += 16 / 48
-    before, after = (render(gaussians, cameras._replace(K=K)).colour for K in (cameras.K, moved))
+    before, after = (
+        render(gaussians, cameras._replace(K_normalized=K)).colour
+        for K in (cameras.K_normalized, moved)
+    )
     assert (after[..., 16:] - before[..., :-16]).abs().mean() < 1e-4 < (after - before).abs().mean()
 
 

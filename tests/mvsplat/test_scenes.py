@@ -111,7 +111,7 @@ def test_every_layout_gives_the_same_scene(write, tmp_path):
     for frame, image, pose in zip(stored.open().frames, IMAGES, POSES, strict=True):
         assert np.array_equal(frames.undistorted(frame, ""), image)
         np.testing.assert_allclose(frame.cam_to_world, pose, atol=1e-6)
-        np.testing.assert_allclose(frame.K, K, atol=1e-6)
+        np.testing.assert_allclose(frame.K_normalized, K, atol=1e-6)
 
 
 @pytest.mark.parametrize("write", LAYOUTS)
@@ -143,7 +143,7 @@ def test_a_point_keeps_its_ray_through_undistortion_crop_and_flip():
         np.uint8
     )
     frame = Frame(0, lambda: spot, np.eye(4), pixels / [[300], [200], [1]], distortion)
-    image, cut_K = frames.fitted(frames.undistorted(frame, ""), frame.K, (100, 100))
+    image, cut_K = frames.fitted(frames.undistorted(frame, ""), frame.K_normalized, (100, 100))
     image, pose, cut_K = frames.mirrored(image, frame.cam_to_world, cut_K)
     moments = cv2.moments(image[..., 0].copy())
     found = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5

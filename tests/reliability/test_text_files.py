@@ -32,7 +32,10 @@ def cameras(path):
     (stored,) = find_scenes(
         path.parent if path.name.startswith("cameras") or path.name == "images.txt" else path
     )
-    return [(frame.read().shape, frame.cam_to_world, frame.K) for frame in stored.open().frames]
+    return [
+        (frame.read().shape, frame.cam_to_world, frame.K_normalized)
+        for frame in stored.open().frames
+    ]
 
 
 def opencv_calibration():
