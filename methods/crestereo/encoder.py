@@ -16,8 +16,11 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         branch = lean(self.conv2, lambda x: F.instance_norm(x).relu(), self.conv1(x))
-        branch = F.instance_norm(branch).relu()
-        return (branch + F.instance_norm(self.downsample(x))).relu_()
+        return recomputed(self._joined, branch, x).relu_()
+
+    def _joined(self, branch: Tensor, x: Tensor) -> Tensor:
+        """Quick to redo, and it would keep two of the block's five maps."""
+        return F.instance_norm(branch).relu() + F.instance_norm(self.downsample(x))
 
 
 def _stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:

@@ -129,5 +129,5 @@ def convex_upsample(flow: Tensor, logits: Tensor) -> Tensor:
     with without_autocast(flow):
         weights = logits.movedim(1, -1).reshape(-1, 9, 16).softmax(1)
         neighbours = F.unfold(4 * flow, 3, padding=1).mT.reshape(-1, 2, 9)
-        fine = (neighbours @ weights).view(batch, height, width, 2, 4, 4)
+        fine = torch.bmm(neighbours, weights).view(batch, height, width, 2, 4, 4)
     return fine.permute(0, 3, 1, 4, 2, 5).reshape(batch, 2, 4 * height, 4 * width)

@@ -84,11 +84,15 @@ class _Problems(NamedTuple):
         x, y = (values.sub_(_at_anchor(values, anchor, self.free)) for values in (x, y))
         return x.flatten(1), y.flatten(1), w.expand_as(x).flatten(1)
 
+    @property
+    def at_once(self) -> int:
+        """How many problems suit a CPU's cache, or a GPU."""
+        return max(1, (2**16 if self.x.device.type == "cpu" else 2**23) // self.x[0].numel())
+
     def chunks(self, chosen: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The (problem, anchor) pairs marked in (P, n), in pieces for a CPU's cache or a GPU."""
-        terms = 2**16 if self.x.device.type == "cpu" else 2**23
+        """The (problem, anchor) pairs marked in (P, n), in pieces."""
         pairs = chosen.nonzero()
-        for piece in pairs.split(max(1, terms // self.x[0].numel())) if len(pairs) else ():
+        for piece in pairs.split(self.at_once) if len(pairs) else ():
             yield piece[:, 0], piece[:, 1]
 
 
@@ -129,7 +133,9 @@ def _first_guess(problems: _Problems, cap: float | None) -> tuple[Tensor, Tensor
     misfit = (dy - ratio * dx)[:, free:].abs().sum(1)
     anchor = misfit.where(w[:, 0] > 0, torch.inf).argmin(1)
     terms = problems.terms(torch.arange(len(x), device=x.device), anchor)
-    reached, column = best_ratio(*terms, cap)
+    pieces = zip(*(values.split(problems.at_once) for values in terms), strict=True)
+    solved = [best_ratio(x, y, w, cap) for x, y, w in pieces]
+    reached, column = map(torch.cat, zip(*solved, strict=True))
     reach = (REACH * ratio).log2().round().exp2()  # a power of 2 keeps unequal numbers unequal
     return anchor, reached, _ratio(*terms[:2], column).view(-1, 1, 1), reach
 

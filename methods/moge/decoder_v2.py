@@ -1,12 +1,13 @@
 """MoGe-2's decoder: a neck and its heads, each a stack of five levels that double in size."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.moge.layers import ResidualBlock, conv3x3, coordinates, upsampler
-from methods.tools.modes import recomputed, without_autocast
+from methods.tools.modes import lean, recomputed, without_autocast
 
 WIDTHS = (256, 128, 64, 32)  # of the levels after the tokens' own
 
@@ -39,7 +40,8 @@ class Stack(nn.Module):
         return levels
 
     def _level(self, level: int, coarser: Tensor, side_input: Tensor) -> Tensor:
-        x = self.resamplers[level - 1](coarser) + self.input_blocks[level](side_input)
+        enlarge, smooth = self.resamplers[level - 1].children()
+        x = lean(smooth, enlarge, coarser) + self.input_blocks[level](side_input)
         return self.res_blocks[str(level)](x)
 
 
@@ -63,13 +65,13 @@ def last_level(
         )
 
         taps = _per_tap(head_map, output @ own) + _per_tap(neck_map, from_neck @ shared)
-        taps = F.interpolate(taps, scale_factor=2, mode="bilinear", align_corners=False)
-        height, width = taps.shape[2:]
+        enlarged = partial(F.interpolate, scale_factor=2, mode="bilinear", align_corners=False)
+        padded = lean(partial(F.pad, pad=(1, 1, 1, 1), mode="replicate"), enlarged, taps)
+        height, width = 2 * taps.shape[2], 2 * taps.shape[3]
         result = F.conv2d(
             coordinates((height, width), aspect, taps), (from_neck @ plane)[..., None, None], bias
         )
-        padded = F.pad(taps, (1, 1, 1, 1), mode="replicate").unflatten(1, (-1, 9))
-        for number, tap in enumerate(padded.unbind(2)):
+        for number, tap in enumerate(padded.unflatten(1, (-1, 9)).unbind(2)):
             row, column = divmod(number, 3)
             result = result + tap[..., row : row + height, column : column + width]
         return result
