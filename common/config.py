@@ -64,7 +64,7 @@ def override(cfg: C, words: Sequence[str]) -> C:
 def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
     if path.resolve() in children or len(children) > MOST_LEVELS:
         raise UserError(f"{path} is its own base, or lies over {MOST_LEVELS} bases deep")
-    values = _parse_yaml(read_text(path, most_mib=1), str(path)) or {}
+    values = _parse_yaml(read_text(path, most_mib=1), str(path))
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold 'key: value' lines, with a space after each colon")
     if base := values.pop("base", None):

@@ -1,5 +1,7 @@
 """A stereo pair in memory, and the two places it can come from: files, or a built-in scene."""
 
+import math
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -101,10 +103,11 @@ class PairFiles(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _focal_length(path: Path) -> float:
-    try:
-        return float(read_json(path)["camera_settings"][0]["intrinsic_settings"]["fx"])
-    except (ValueError, LookupError, TypeError):
-        raise UserError(f"{path} has no camera_settings[0].intrinsic_settings.fx") from None
+    with suppress(ValueError, LookupError, TypeError, OverflowError):
+        fx = float(read_json(path)["camera_settings"][0]["intrinsic_settings"]["fx"])
+        if 0 < fx < math.inf:
+            return fx
+    raise UserError(f"{path} has no positive camera_settings[0].intrinsic_settings.fx")
 
 
 class BuiltinPair(NamedTuple):

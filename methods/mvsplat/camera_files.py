@@ -14,7 +14,7 @@ from common.files import atomic_write, read_text
 from methods.mvsplat.chunks import camera_of
 from methods.mvsplat.scene import Frame, Scene, checked
 from methods.vision.cameras import camera_matrix
-from methods.vision.finding import files_by_stem, in_natural_order
+from methods.vision.finding import files_by_stem, in_natural_order, named_file
 from methods.vision.images import IMAGE_SUFFIXES, read_image, write_png
 from methods.vision.texts import fields_of, read_json
 
@@ -36,15 +36,15 @@ def open_transforms(path: Path) -> Scene:
     except KeyError as error:
         raise UserError(f"{path} has no {error}") from None
     except (TypeError, ValueError, AttributeError, ArithmeticError, IndexError):
-        raise UserError(f"{path} does not hold a list of 'frames' with 4x4 matrices") from None
+        wanted = "a list of 'frames' with 4x4 matrices, and plain numbers for its cameras"
+        raise UserError(f"{path} does not hold {wanted}") from None
     return checked(str(path), frames, len(listed))._replace(bounds=bounds)
 
 
 def _image_file(folder: Path, name: str) -> Path | None:
     """Blender's names have no suffix."""
-    stem = folder / name.replace("\\", "/")
     ends = "", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)
-    return next(filter(Path.is_file, (Path(f"{stem}{end}") for end in ends)), None)
+    return next((Path(file) for end in ends if (file := named_file(folder, name + end))), None)
 
 
 def _frame(number: int, file: Path, entry: dict[str, Any]) -> Frame:

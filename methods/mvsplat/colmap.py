@@ -12,7 +12,7 @@ from common import UserError
 from common.files import read_bytes, read_text
 from methods.mvsplat.scene import Frame, Scene, checked, inverted
 from methods.vision.cameras import camera_matrix, quaternion_matrix
-from methods.vision.finding import in_natural_order
+from methods.vision.finding import in_natural_order, named_file
 from methods.vision.images import read_image
 
 # In the order of their numbers, each with its parameters.
@@ -38,9 +38,9 @@ def open_scene(model: Path, images: Path) -> Scene:
         shots = list((_binary_shots if binary else _text_shots)(path))
         shots.sort(key=lambda shot: in_natural_order(shot[0]))
         frames = [
-            _frame(number, file, cameras[camera], pose)
+            _frame(number, Path(file), cameras[camera], pose)
             for number, (name, camera, pose) in enumerate(shots)
-            if (file := images / name.replace("\\", "/")).is_file()
+            if (file := named_file(images, name))
         ]
     except (struct.error, ValueError, LookupError, ArithmeticError):
         raise UserError(f"{path} is cut short, or not a COLMAP model") from None

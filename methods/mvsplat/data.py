@@ -154,7 +154,7 @@ def _read_index(path: Path) -> dict[str, samplers.Choice]:
         return {
             key: ([*map(int, e["context"])], [*map(int, e["target"])]) for key, e in entries if e
         }
-    except (ValueError, AttributeError, TypeError, KeyError):
+    except (ValueError, AttributeError, TypeError, KeyError, OverflowError):
         raise UserError(
             f"{path} does not map scenes to their 'context' and 'target' frames"
         ) from None

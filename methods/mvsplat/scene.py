@@ -56,13 +56,14 @@ def checked(where: str, frames: list[Frame], listed: int) -> Scene:
         & np.isfinite(K).all((1, 2))
         & (K[:, 0, 0] > 0)
         & (K[:, 1, 1] > 0)
+        & [np.isfinite(frame.distortion).all() for frame in frames]
     )
     sound &= np.abs(turns @ turns.transpose(0, 2, 1) - np.eye(3)).max((1, 2)) < 0.01
     sound &= np.linalg.det(np.nan_to_num(turns)) > 0
     if not sound.all():
         number = frames[int(sound.argmin())].number
         raise UserError(
-            f"{where}: camera {number} has no true rotation, or no positive focal length"
+            f"{where}: camera {number} has no true rotation, positive focal length or finite values"
         )
     return Scene(where, frames, listed - len(frames))
 

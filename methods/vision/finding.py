@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def files_by_stem(root: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
         for name in names:
             if name.lower().endswith(suffixes):
                 path = f"{folder}/{name}"
-                stem = path[prefix : path.rindex(".")]
+                stem = unicodedata.normalize("NFC", path[prefix : path.rindex(".")])
                 if found.setdefault(stem, path) != path:
                     raise UserError(f"{found[stem]} and {path} have the same stem; remove one")
     return found
@@ -88,6 +89,13 @@ def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, s
                     "folder above both, or predict them apart"
                 )
     return found
+
+
+def named_file(folder: Path, name: str) -> str | None:
+    """The file that a text names, with either slash. macOS writes é as e and an accent."""
+    name = name.replace("\\", "/")
+    spellings = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    return next(filter(os.path.isfile, (os.path.join(folder, each) for each in spellings)), None)
 
 
 def in_natural_order(name: str) -> list[str]:

@@ -17,6 +17,7 @@ from methods.vision.rgbd import BuiltinFrame, FrameFiles
 from methods.vision.texts import fields_of, read_json
 
 CAMERA_SUFFIXES = (".txt", ".json", ".npy")
+NAMES = ("fx", "fy", "cx", "cy")
 # fx, fy, cx, cy as their makers give them, with the first pixel's centre at 0; the image's width.
 _USUAL = {
     "nyu": (518.8579, 519.4696, 325.5824, 253.7362, 640),
@@ -92,9 +93,10 @@ def read_intrinsics(file: str) -> tuple[float, float, float, float]:
             if matrix[2, 2] != 1 or matrix[1, 0] or matrix[2, :2].any():
                 raise ValueError
             values = matrix[[0, 1, 0, 1], [0, 1, 2, 2]]
-        fx, fy, cx, cy = values.tolist()
-    except (ValueError, LookupError, TypeError):
-        raise UserError(f"{path} holds neither 'fx fy cx cy' nor a 3x3 camera matrix") from None
+        fx, fy, cx, cy = np.asarray_chkfinite(values).tolist()
+    except (ValueError, LookupError, TypeError, OverflowError):
+        wanted = "four finite numbers 'fx fy cx cy' nor a 3x3 camera matrix"
+        raise UserError(f"{path} holds neither {wanted}") from None
     return fx, fy, cx, cy
 
 
@@ -102,15 +104,19 @@ def _numbers(path: Path) -> Any:
     if path.suffix.lower() == ".npy":
         return read_map(path)
     if path.suffix.lower() != ".json":
-        rows = map(fields_of, re.sub("#.*", "", read_text(path, most_mib=1)).split("\n"))
-        first, *others = filter(None, rows)
-        if {"fx", "fy", "cx", "cy"} <= set(names := [name.lower() for name in first]):  # a header
-            (row,) = others
-            named = dict(zip(names, row, strict=True))
-            return [named[key] for key in ("fx", "fy", "cx", "cy")]
-        return [field for row in (first, *others) for field in row]
+        return _text_numbers(read_text(path, most_mib=1))
     if not isinstance(content := read_json(path), dict):
         return content
     if "fx" in content:
-        return [content[key] for key in ("fx", "fy", "cx", "cy")]
+        return [content[key] for key in NAMES]
     return content[min(content.keys() & {"intrinsics", "intrinsic_matrix", "K"})]
+
+
+def _text_numbers(text: str) -> list[str]:
+    """All of them; or, under a header that names the four, those of its one row."""
+    rows = [*filter(None, map(fields_of, re.sub("#.*", "", text).lower().split("\n")))]
+    for number, names in enumerate(rows):
+        if set(NAMES) <= set(names):
+            (row,) = rows[number + 1 :]
+            return [dict(zip(names, row, strict=True))[name] for name in NAMES]
+    return [field for row in rows for field in row]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from common import UserError
 from common.files import read_text
+from methods.vision.finding import named_file
 
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _FILE = re.compile(r".\.[A-Za-z]\w{1,4}$")
@@ -92,9 +93,8 @@ def _header_order(names: list[str], columns: Sequence[str]) -> list[int]:
 def locate(field: str, folder: Path, where: str) -> str:
     field = os.path.expanduser(field.replace("\\", "/"))
     # NYU's usual list starts its relative paths with a slash.
-    for file in (os.path.join(folder, field), os.path.join(folder, field.lstrip("/"))):
-        if os.path.isfile(file):
-            return file
+    if file := named_file(folder, field) or named_file(folder, field.lstrip("/")):
+        return file
     raise UserError(
         f"{where}: there is no file {os.path.join(folder, field)}; paths start at {folder}"
     )

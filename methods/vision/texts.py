@@ -23,5 +23,5 @@ def parse_json(text: str, path: Path) -> Any:
 
 
 def fields_of(text: str) -> list[str]:
-    """Between spaces, tabs, commas, semicolons and brackets."""
-    return re.findall(r"[^\s,;\[\]]+", text)
+    """Between spaces, tabs, commas, semicolons, quotes and brackets."""
+    return re.findall(r'[^\s,;"\[\]]+', text)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 import cv2
@@ -13,6 +14,7 @@ from methods.crestereo.calibration import read_calibration
 from methods.crestereo.pairs import _focal_length
 from methods.mvsplat.data import _read_index
 from methods.mvsplat.finding import _chunk_index, find_scenes
+from methods.vision.finding import pair_by_stem
 from methods.vision.intrinsics import read_intrinsics
 from methods.vision.lists import read_list
 from methods.vision.rgbd_sources import find_frames
@@ -136,6 +138,11 @@ FOR_SOME = [
     ("transforms", lambda text: text.replace("/", "\\\\")),
     ("transforms", lambda text: re.sub(r"(?i)\.png", "", text)),
     ("intrinsics", lambda _: "cx;cy;FX;FY\n320;240.0004;500;510\n"),
+    ("intrinsics", lambda _: 'Camera 2\nsep=;\n"fx";"fy";"cx";"cy"\n"500";"510";"320";"240.0004"'),
+    *(
+        (name, lambda text: unicodedata.normalize("NFD", text))
+        for name in ("list", "transforms", "colmap images")
+    ),
     ("realestate", lambda text: text.replace("\n", f"\ntime {'x ' * 18}\n", 1)),
     *(
         (name, lambda text, mark=mark: re.sub(NUMBER_GAP, mark, text))
@@ -175,6 +182,30 @@ def test_decimal_commas_are_never_misread(kind, tmp_path):
     text = FORMATS[kind][1].replace("500", "500.5").replace(".", ",")
     with pytest.raises(common.UserError, match=FORMATS[kind][0]):
         read(kind, text, tmp_path / "data")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("value", ["NaN", "Infinity"])
+@pytest.mark.parametrize(
+    "kind", [k for k in FORMATS if k not in ("config", "list", "folder index", "chunk index")]
+)
+def test_a_number_that_is_not_finite_is_refused(kind, value, tmp_path):
+    text = re.sub(
+        r"(240\.)?0?\.?0004\b|768\.2|\b(240\b\.?|3$)", value, FORMATS[kind][1], flags=re.M
+    )
+    with pytest.raises(common.UserError, match=re.escape(str(tmp_path))):
+        read(kind, text, tmp_path / "data")
+
+
+def test_a_config_that_a_failed_save_left_empty_is_refused(tmp_path):
+    with pytest.raises(common.UserError, match=r"a\.yaml must hold 'key: value' lines"):
+        read("config", "", tmp_path / "data")
+
+
+def test_accents_pair_up_however_they_are_composed(tmp_path):
+    files = [save(tmp_path / name, "") for name in ("a/\xe9.png", "b/e\u0301.png")]
+    pairs = pair_by_stem([(file.parent, (".png",)) for file in files])
+    assert pairs == {"\xe9": [*map(str, files)]}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -59,13 +59,13 @@ def test_the_command_line_outranks_the_file_which_outranks_its_base(load, tmp_pa
     ],
 )
 def test_a_value_is_read_by_its_declared_type_in_both_places(load, key, text, value):
-    for cfg in (load(f"{key}: {text}"), load("", f"{key}={text}")):
+    for cfg in (load(f"{key}: {text}"), load("{}", f"{key}={text}")):
         assert getattr(cfg, key) == value and type(getattr(cfg, key)) is type(value)
 
 
 @pytest.mark.parametrize("path", ["a #1/b", "*.png", "x: y", "C:\\new\\table", "a=b", "$(ls)"])
 def test_a_typed_path_stays_as_typed(load, path):
-    assert load("", f"log_dir={path}").log_dir == path
+    assert load("{}", f"log_dir={path}").log_dir == path
 
 
 def test_a_dotted_key_changes_one_field(load):
@@ -113,7 +113,7 @@ def test_a_bad_file_is_explained(load, text, message):
 @pytest.mark.parametrize("words", [["a.yaml", "b.yaml"], ["--seed", "1"], ["seed", "=", "1"]])
 def test_a_bad_command_line_is_explained(load, words):
     with pytest.raises(common.UserError, match=r"expected \[CONFIG.yaml\]"):
-        load("", *words)
+        load("{}", *words)
 
 
 def test_any_settings_survive_being_saved(load):
