@@ -39,7 +39,7 @@ def parse_command_line(kind: type[C], default: Path, argv: Sequence[str] | None 
 
 def load_config(kind: type[C], path: Path, overrides: Sequence[str] = ()) -> C:
     cfg = kind()
-    for file, values in _with_bases(path.expanduser(), ()):
+    for file, values in with_bases(path.expanduser()):
         try:
             cfg = convert(kind, values, current=cfg)
         except UserError as error:
@@ -61,7 +61,7 @@ def override(cfg: C, words: Sequence[str]) -> C:
     return cfg
 
 
-def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def with_bases(path: Path, *children: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     if path.resolve() in children or len(children) > MOST_LEVELS:
         raise UserError(f"{path} is its own base, or lies over {MOST_LEVELS} bases deep")
     values = _parse_yaml(read_text(path, most_mib=1), str(path))
@@ -71,7 +71,7 @@ def _with_bases(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, 
         base = Path(convert(str, base, f"{path}: base").replace("\\", "/")).expanduser()
         # Beside the file, or else from the working folder, as a copied recipe would name it.
         found = next(filter(Path.is_file, [path.parent / base, base]), path.parent / base)
-        yield from _with_bases(found, (*children, path.resolve()))
+        yield from with_bases(found, *children, path.resolve())
     yield path, values
 
 

@@ -2,11 +2,14 @@
 
 import importlib
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from tests.support.files import save
@@ -122,7 +125,7 @@ def test_a_cut_latest_is_set_aside_and_the_run_goes_on(method, data, run, tmp_pa
 
 
 def test_check_passes_good_data(method, data, tmp_path):
-    call(f"methods.{method}", "check", data, "--out", tmp_path)
+    call(f"methods.{method}", "check", data, f"cfgs/{method}.yaml", "--out", tmp_path)
     assert "is fit to train on" in (tmp_path / "report.txt").read_text()
     assert list(tmp_path.glob("*.augmented.png"))
 
@@ -137,6 +140,17 @@ def test_predict_takes_folders_and_files_alike(method, data, run, tmp_path):
     assert len(list((tmp_path / "all").glob(f"*{KNOWN[method].result}"))) == 16
     assert (tmp_path / "all" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()
     assert list((tmp_path / "one").glob("*.png"))
+
+
+def test_predict_leaves_out_labels_and_refuses_a_list(method, data, run, tmp_path):
+    if KNOWN[method].inputs != ("image",):
+        pytest.skip("its input is not one folder of images")
+    for folder in ("photos", KNOWN[method].labels.removesuffix("/*")):
+        save(tmp_path / "in" / folder / "7.png", min((data / "image").iterdir()).read_bytes())
+    call(f"methods.{method}", "predict", run, tmp_path / "in", "--out", tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["photos"]
+    words = ("predict", run, save(tmp_path / "in.csv", "a.png,b.png"), "--out", tmp_path)
+    assert "in.csv is a list" in refusal(f"methods.{method}", *words)
 
 
 def test_predict_survives_a_bad_file(method, data, run, tmp_path):
@@ -157,6 +171,27 @@ def test_an_export_opens_as_the_same_model(method, run, tmp_path, form, name):
     model = load(tmp_path / name)
     assert isinstance(model, torch.nn.Module) and not model.training
     assert_identical(model.state_dict(), load(run / "models" / "best.pth").state_dict())
+
+
+def test_an_authors_file_predicts_the_same_with_the_keys_that_export_names(
+    method, data, run, tmp_path, capsys
+):
+    module, latest, known = f"methods.{method}", run / "models" / "latest.pth", KNOWN[method]
+    call(module, "export", latest, "--out", tmp_path / "w.pth")
+    named = shlex.split("".join(re.findall("and evaluate: (.*)", capsys.readouterr().out)))
+    files = [min((data / name).iterdir()) for name in known.inputs]
+    call(module, "predict", latest, *files, "--out", tmp_path / "a", *known.predicting)
+    words = ("--out", tmp_path / "b", *named, *known.predicting)
+    call(module, "predict", tmp_path / "w.pth", *files, *words)
+    results = [(tmp_path / side / f"{files[0].stem}{known.result}").read_bytes() for side in "ab"]
+    assert results[0] == results[1]
+
+
+def test_the_format_follows_the_suffix_and_may_not_contradict_it(method, run, tmp_path):
+    call(f"methods.{method}", "export", run, "--out", tmp_path / "w.safetensors")
+    assert safetensors.torch.load_file(tmp_path / "w.safetensors")
+    words = ("export", run, "--format", "safetensors", "--out", tmp_path / "w.pth")
+    assert "end it in .safetensors" in refusal(f"methods.{method}", *words)
 
 
 def test_export_refuses_to_replace_its_input(method, run):

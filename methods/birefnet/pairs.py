@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common import UserError
 from methods.birefnet.masks import MASK_SUFFIXES, read_mask
 from methods.birefnet.settings import MaskSource, MaskValues
-from methods.vision.finding import files_by_stem, require_partners, walk
+from methods.vision.finding import files_by_stem, nothing_found, require_partners, walk
 from methods.vision.images import IMAGE_SUFFIXES, read_image, require_same_view
 from methods.vision.lists import read_list
 from methods.vision.scenes import Split, builtin_scene
@@ -79,10 +78,8 @@ def find_pairs(path: Path) -> list[PairFiles]:
     else:
         pairs = _search(path)
     if not pairs:
-        raise UserError(
-            f"found no images with masks in {path}; expected the folders image/ and mask/, or im/ "
-            "and gt/, or a list file (see docs/birefnet.md)"
-        )
+        folders = "image/ and mask/ (or im/ and gt/)"
+        raise nothing_found(path, "images with masks", folders, "birefnet")
     return pairs
 
 

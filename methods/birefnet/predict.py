@@ -8,13 +8,14 @@ import numpy as np
 from common import logger
 from methods.birefnet.cutout import foreground_colours
 from methods.birefnet.model import Segmenter
+from methods.birefnet.pairs import MASK_FOLDERS
 from methods.birefnet.settings import CommandSettings
 from methods.tools.predicting import readable_images
 from methods.vision.images import size_text, write_png
 
 
 def predict(model: Segmenter, inputs: Sequence[str], out: Path, cfg: CommandSettings) -> None:
-    for stem, image in readable_images(inputs):
+    for stem, image in readable_images(inputs, MASK_FOLDERS):
         alpha = model.predict(image)
         mask = (255 * alpha).astype(np.uint8)
         colours = (

@@ -16,6 +16,7 @@ from methods.tools.weights import (
     export_weights,
     fill_null_keys,
     load_into,
+    name_lost_settings,
     open_weights,
     require_same_keys,
     starting_keys,
@@ -150,3 +151,4 @@ def export(weights: Weights, form: str, path: Path) -> None:
             tensors[f"{name}.relative_position_index"] = swin.offset_index(module.window)
     config = weights.config | model.variant._asdict()
     export_weights(tensors, weights._replace(config=config), form, path)
+    name_lost_settings(form, model.variant._asdict(), Variant(*model.variant[:3])._asdict())

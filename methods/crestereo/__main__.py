@@ -11,7 +11,7 @@ from methods.crestereo.check import check
 from methods.crestereo.data import builtin_pairs, finder, validation_sets
 from methods.crestereo.predict import predict
 from methods.crestereo.scoring import score
-from methods.crestereo.settings import CommandSettings
+from methods.crestereo.settings import CommandSettings, Inference
 from methods.crestereo.weights import build, read_weights
 from methods.tools.commands import (
     command_processes,
@@ -22,7 +22,7 @@ from methods.tools.commands import (
 )
 from methods.tools.onnx_file import Graph, export_onnx
 from methods.tools.scores import write_report
-from methods.tools.weights import export_weights
+from methods.tools.weights import export_weights, name_lost_settings
 from methods.vision.images import write_png
 from methods.vision.labels import write_npy
 
@@ -64,7 +64,12 @@ def run_export(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     model, cfg = build(weights), settings(arguments, weights.config)
     if arguments.format != "onnx":
-        return export_weights(model.state_dict(), weights, arguments.format, arguments.out)
+        export_weights(model.state_dict(), weights, arguments.format, arguments.out)
+        now, usual = (
+            {f"inference.{key}": value for key, value in vars(each).items()}
+            for each in (cfg.inference, Inference())
+        )
+        return name_lost_settings(arguments.format, now, usual)
 
     def outputs(left: Tensor, right: Tensor) -> dict[str, Tensor]:
         return {"disparity": model.match(left, right, replace(cfg.inference, max_side=None))}

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from common import UserError
+from common import UserError, logger
 from methods.crestereo.augment import augment
 from methods.crestereo.layouts import find_pairs
 from methods.crestereo.pairs import BuiltinPair, PairFiles
 from methods.crestereo.settings import Augmentation, StereoSettings, StereoSource
-from methods.tools.sources import Finder, Found, described, of_split, spread
+from methods.crestereo.warping import try_label
+from methods.tools.sources import BUILTIN, Finder, Found, described, of_split, spread
 from methods.vision.images import channels_first
 from methods.vision.labels import require_scale
 from methods.vision.scenes import SCENE_COUNTS, Split
@@ -99,6 +101,8 @@ def load_data(cfg: StereoSettings) -> tuple[list[TrainingSet], list[ValidationSe
     training, validation = finder(cfg).for_a_run(cfg)
     for _, source, pairs in training:
         _require_labels(source, pairs, cfg.max_disp / min(source.scale or cfg.augment.scale))
+        if source.path != BUILTIN:
+            _warn_of_misfits(source, pairs)
     return [training_set(found, cfg) for found in training], validation_sets(validation, cfg)
 
 
@@ -136,3 +140,19 @@ def _require_labels(source: StereoSource, pairs: Pairs, limit: float) -> None:
         f"no label in {source.path} is valid, that is above 0 and below {limit:g} px; "
         "look at their sign, label_scale and max_disp"
     )
+
+
+def _warn_of_misfits(source: StereoSource, pairs: Pairs) -> None:
+    """A hard pair can fail this test, so it takes several, and it does not stop the run."""
+    faults = []
+    for index in spread(len(pairs), 5):
+        with suppress(UserError):
+            if (pair := pairs[index].read()).disparity.any():
+                if not (fault := try_label(pair).fault):
+                    return
+                faults.append(f"{pairs[index].name}: {fault}")
+    if faults:
+        logger.warning(
+            f"The labels of {source.path} look wrong: none of {len(faults)} warps the right view "
+            f"onto the left. Run `check`. {faults[0]}"
+        )

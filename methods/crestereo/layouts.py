@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from common import UserError
 from methods.crestereo.pairs import Encoding, PairFiles
-from methods.vision.finding import pair_by_stem, subfolder
+from methods.vision.finding import nothing_found, pair_by_stem, subfolder
 from methods.vision.images import IMAGE_SUFFIXES
 from methods.vision.labels import LABEL_SUFFIXES
 from methods.vision.lists import read_list
@@ -151,10 +151,8 @@ def find_pairs(path: Path) -> list[PairFiles]:
     else:
         pairs = _search(path)
     if not pairs:
-        raise UserError(
-            f"found no labelled stereo pairs in {path}; expected the folders left/, right/ and "
-            "disparity/, a list file, or a public dataset as it unpacks (see docs/crestereo.md)"
-        )
+        folders = "left/, right/ and disparity/"
+        raise nothing_found(path, "labelled stereo pairs", folders, "crestereo")
     return pairs
 
 

@@ -41,7 +41,7 @@ def try_label(pair: Pair) -> WarpTest:
         "the label is upside down": _mismatch(left, right, len(left) - 1 - y, x, shift),
     }
     for factor in RIVAL_FACTORS:
-        reading = f"the label fits when multiplied by {factor:.4g}; look at label_scale"
+        reading = f"the label fits when multiplied by {factor:.4g}; divide label_scale by that"
         rivals[reading] = _mismatch(left, right, y, x, factor * shift)
     best = min(rivals, key=rivals.__getitem__)
     if rivals[best] < CLEAR_GAIN * min(error, unwarped):

@@ -12,7 +12,7 @@ from methods.moge.samples import PointSet
 from methods.moge.settings import TERMS, MoGeSource, PointSettings
 from methods.tools.sources import Finder
 from methods.tools.streams import SizedMixture
-from methods.vision.rgbd_sources import builtin_frames, source_frames
+from methods.vision.rgbd_sources import Frames, builtin_frames, source_frames
 from methods.vision.rgbd_survey import NO_LABEL, median_depths
 
 TOKENS = 5  # a purpose of random numbers, beside the mixture's own
@@ -57,11 +57,18 @@ def training_size(cfg: PointSettings, rng: np.random.Generator) -> tuple[int, in
 
 
 def finder(cfg: PointSettings) -> Finder[MoGeSource]:
-    return Finder(
-        MoGeSource,
-        stored=lambda source, key, split: source_frames(source, key, split, cfg.label_scale),
-        builtin=lambda _, split: builtin_frames(split, fixed_size(cfg) or BUILTIN_SIZE),
-    )
+    def stored(source: MoGeSource, key: str, split: str) -> Frames:
+        frames = source_frames(source, key, split, cfg.label_scale)
+        own = (getattr(frame, "camera", None) for frame in frames)
+        if cfg.intrinsics and not source.intrinsics and (camera := next(filter(None, own), None)):
+            logger.warning(
+                f"{source.path} has intrinsics of its own ({camera}), which outrank intrinsics=; "
+                "to replace them, give the source as {path: ..., intrinsics: [...]}"
+            )
+        return frames
+
+    size = fixed_size(cfg) or BUILTIN_SIZE
+    return Finder(MoGeSource, stored, lambda _, split: builtin_frames(split, size))
 
 
 def load_data(cfg: PointSettings) -> tuple[list[PointSet], list[PointSet]]:

@@ -1,5 +1,6 @@
-"""A scored frame as a picture: depth, normals, mask, and the points seen from above."""
+"""A scored frame as a picture: depth, error, normals, mask, and the points seen from above."""
 
+import cv2
 import numpy as np
 from torch import Tensor
 
@@ -25,12 +26,14 @@ def scored_picture(
     )
     valid = (truth[..., 2] > 0) & np.isfinite(truth[..., 2])
     near, far = value_range(truth[valid, 2])
+    error = np.linalg.norm(points - truth, axis=2) / np.linalg.norm(truth, axis=2).clip(1e-9)
     normal = depth_normals(depth, K) if found.normal is None else found.normal[0].cpu().numpy()
     return panel(
         {
             "image": colours,
             f"label, {near:.2f} to {far:.2f}": colourize(truth[..., 2], (near, far), valid),
             f"aligned; points_rel {points_rel:.3f}": colourize(points[..., 2], (near, far)),
+            "relative error, 0 to 0.3": colourize(error, (0, 0.3), valid, cv2.COLORMAP_INFERNO),
             "normals": normal_picture(normal),
             "mask": grey_tile(255 * mask.astype(np.uint8)),
             "from above; label in grey": _from_above(

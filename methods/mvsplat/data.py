@@ -125,7 +125,7 @@ class SceneSet:
             cameras = poses, K, np.full(len(places), near), np.full(len(places), far)
             return [images.transpose(0, 3, 1, 2).copy(), *(x.astype(np.float32) for x in cameras)]
 
-        return Example._make([*views(context), *views(targets)[:4], index])
+        return Example._make([*views(context), *views(targets)[:4], index, unit])
 
     def _prepare(self, scene: Scene, place: int) -> tuple[np.ndarray, np.ndarray]:
         if prepared := self._prepared.get((scene.where, place)):
@@ -144,7 +144,8 @@ def places_of(scene: Scene, numbers: list[int]) -> list[int]:
     """From the numbers in the scene's own list to places among the frames that are there."""
     places = {frame.number: place for place, frame in enumerate(scene.frames)}
     if absent := [number for number in numbers if number not in places]:
-        raise UserError(f"{scene.where} has no frame {absent[0]}")
+        count = f"they count from 0 to {max(places)}, whatever their files are called"
+        raise UserError(f"{scene.where} has no frame {absent[0]}; {count}")
     return [places[number] for number in numbers]
 
 

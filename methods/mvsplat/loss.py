@@ -25,6 +25,7 @@ class Example(NamedTuple):
     target_K_normalized: Any
     target_near: Any
     number: Any = 0  # of the scene in its set
+    unit: Any = 1.0  # what one unit of these cameras is in the user's
 
     def targets(self, part: slice = slice(None)) -> Cameras:
         cameras = self.target_cam_to_world, self.target_K_normalized, self.target_near

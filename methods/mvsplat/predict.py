@@ -63,7 +63,7 @@ def _predict_scene(
 
     depth = gaussians.depth[0].cpu().numpy()
     logger.info(
-        f"{prefix}: from frames {[scene.frames[place].number for place in context]}; "
+        f"{prefix}.depth.npy: from frames {[scene.frames[place].number for place in context]}; "
         f"{(depth < 1.01 * near).mean():.0%} of the depth is at near={near * unit:.3g}, "
         f"{(depth > 0.99 * far).mean():.0%} at far={far * unit:.3g}"
     )

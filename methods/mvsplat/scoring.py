@@ -104,7 +104,7 @@ def _score_scene(
 
     if (number := int(example.number)) in tally.pictured:
         middle = len(targets) // 2
-        views = example.images[0], targets[middle], colour[middle], depth[middle]
+        views = example.images[0], targets[middle], colour[middle], depth[middle] * example.unit
         tally.pictures[f"{scenes.name}-{number}"] = _picture(*views, float(scores["psnr"][middle]))
 
 

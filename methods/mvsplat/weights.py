@@ -12,11 +12,13 @@ from methods.backbones import dinov2
 from methods.mvsplat.depthsplat_heads import CHANNELS, SHAPES, VIT_CHANNELS
 from methods.mvsplat.model import Splatter
 from methods.mvsplat.settings import SplatSettings, Variant
+from methods.tools.commands import settings_from
 from methods.tools.weights import (
     Weights,
     export_weights,
     fill_null_keys,
     load_into,
+    name_lost_settings,
     open_weights,
     require_same_keys,
     starting_keys,
@@ -163,3 +165,10 @@ def export(weights: Weights, form: str, path: Path) -> None:
     model = build(weights, SplatSettings())
     config = weights.config | model.variant._asdict()
     export_weights(model.state_dict(), weights._replace(config=config), form, path)
+
+    def deciding(variant: Variant, cfg: SplatSettings) -> dict[str, Any]:
+        views = {f"views.{key}": vars(cfg.views)[key] for key in ("context", "gap_end", "frames")}
+        return variant._asdict() | views | {"crop_from": cfg.crop_from}
+
+    now = deciding(model.variant, settings_from(SplatSettings, weights.config, []))
+    name_lost_settings(form, now, deciding(Variant(model.variant.network), SplatSettings()))

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import json
 import logging
 import os
 import sys
@@ -11,13 +12,15 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from common import Index, Processes, UserError, clean_errors, join_processes, logger
-from common.config import OVERRIDE, describe, override
+from common.config import OVERRIDE, describe, override, with_bases
 from common.typed import convert
 
 C = TypeVar("C")
+INSTALLED = Path(__file__).parents[2]  # the folder that holds cfgs/
 OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
 NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
+FORMATS = {".safetensors": "safetensors", ".onnx": "onnx"}  # any other suffix: authors
 OF_THE_FILE = ("ema", "tile_order")  # these say how to read the weights
 
 
@@ -65,9 +68,11 @@ def _parse_command(method: str, inputs: list[str], settings: type) -> argparse.N
 
     add("predict", "write results for unlabelled input", "weights", *inputs)
     add("evaluate", "score weights on labelled data; also under torchrun -m", "weights", "data")
-    add("check", "inspect data; exits with 1 if it is unfit to train on", "data")
+    add("check", "tell if data is fit to train on; a CONFIG.yaml after it gives the keys", "data")
     export = add("export", "write the weights alone, or a graph for deployment", "weights")
-    export.add_argument("--format", choices=["authors", "safetensors", "onnx"], default="authors")
+    export.add_argument(
+        "--format", choices=["authors", *FORMATS.values()], help="default: by --out's suffix"
+    )
     add("sample-data", "write unseen built-in scenes as plain folders", "folder")
 
     words = sys.argv[1:]
@@ -76,15 +81,36 @@ def _parse_command(method: str, inputs: list[str], settings: type) -> argparse.N
         for word in words
         if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
     ]
-    arguments = parser.parse_args([word for word in words if word not in overrides])
-    taken = tuple(f"{key}=" for key in OF_THE_FILE if hasattr(settings, key))
-    strange = [word for word in overrides if not word.startswith(taken)]
-    if strange and arguments.command == "export" and arguments.format != "onnx":
-        parser.error(f"export --format {arguments.format} does not take {' '.join(strange)}")
-    arguments.overrides = overrides
+    configs = [w for w in words if words[0] == "check" and w.endswith((".yaml", ".yml"))]
+    configs = [word for word in configs if word not in overrides]
+    arguments = parser.parse_args([word for word in words if word not in overrides + configs])
+    arguments.overrides = [key for file in configs for key in _keys_in(file, settings)] + overrides
+    if arguments.command == "export":
+        _settle_format(arguments, settings)
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
     return arguments
+
+
+def _keys_in(file: str, settings: type) -> Iterator[str]:
+    """Those of a script's config that the command has too, as key=value."""
+    path = next(filter(Path.exists, [_path(file), INSTALLED / file]), _path(file))
+    names = {field.name for field in dataclasses.fields(settings)}
+    for _, values in with_bases(path):
+        for key in filter(names.__contains__, values):
+            yield f"{key}={json.dumps(values[key], ensure_ascii=False)}"
+
+
+def _settle_format(arguments: argparse.Namespace, settings: type) -> None:
+    by_suffix = FORMATS.get(arguments.out.suffix.lower(), "authors")
+    if (form := arguments.format or by_suffix) != by_suffix:
+        suffix = ".pth" if form == "authors" else f".{form}"
+        raise UserError(f"--format {form} does not go with {arguments.out}; end it in {suffix}")
+    arguments.format = form
+    taken = tuple(f"{key}=" for key in OF_THE_FILE if hasattr(settings, key))
+    strange = [word for word in arguments.overrides if not word.startswith(taken)]
+    if strange and form != "onnx":
+        raise UserError(f"export --format {form} does not take {' '.join(strange)}")
 
 
 def settings_from(kind: type[C], saved: dict[str, Any], overrides: list[str]) -> C:

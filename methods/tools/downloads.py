@@ -25,10 +25,7 @@ def download(name: str, url: str) -> Path:
             unchecked.replace(path)
         except (OSError, http.client.HTTPException, UserError) as error:
             unchecked.unlink(missing_ok=True)  # a quota page must not stay in the cache
-            raise UserError(
-                f"could not download {name} from {url} ({error}); "
-                "fetch it yourself and give its path"
-            ) from None
+            raise _failed(name, url, str(error)) from None
     return path
 
 
@@ -38,7 +35,10 @@ def _download_from_hub(name: str, address: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(f"{owner}/{repository}", file, repo_type=kind))
     except Exception as error:  # its HTTP client's own kinds, which change between versions
-        raise UserError(
-            f"could not download {name} from huggingface.co/{address} "
-            f"({type(error).__name__}); fetch it yourself and give its path"
-        ) from None
+        url = huggingface_hub.hf_hub_url(f"{owner}/{repository}", file, repo_type=kind)
+        raise _failed(name, url, f"no connection, or no access: {type(error).__name__}") from None
+
+
+def _failed(name: str, url: str, cause: str) -> UserError:
+    remedy = "fetch it yourself, and give its path in the name's place (as in pretrained=PATH)"
+    return UserError(f"could not download {name} from {url} ({cause}); {remedy}")

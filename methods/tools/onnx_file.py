@@ -39,8 +39,6 @@ class _Exported(nn.Module):
 
 @torch.no_grad()
 def export_onnx(model: nn.Module, graph: Graph, path: Path) -> None:
-    if path.suffix.lower() != ".onnx":
-        raise UserError(f"{path}: the name must end in .onnx for that format")
     try:
         import onnxruntime
         import onnxscript  # noqa: F401

@@ -35,9 +35,27 @@ def with_progress(items: Collection[T]) -> Iterator[T]:
             yield item
 
 
-def readable_images(inputs: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+def without_labels(files: dict[str, str], label_folders: Collection[str]) -> dict[str, str]:
+    """In a dataset's folder, depth/7 beside rgb/7 is no photograph."""
+
+    def places(stem: str) -> Iterator[tuple[bool, tuple[str, ...]]]:
+        """For each folder in it: whether that is one of labels, and the path without it."""
+        parts = stem.split("/")
+        for n, folder in enumerate(parts[:-1]):
+            yield folder.lower() in label_folders, (*parts[:n], "", *parts[n + 1 :])
+
+    images = {rest for stem in files for label, rest in places(stem) if not label}
+    labels = {stem for stem in files for label, rest in places(stem) if label and rest in images}
+    if labels:
+        logger.info(f"Left out: {len(labels)} label(s), such as {files[min(labels)]}")
+    return {stem: file for stem, file in files.items() if stem not in labels}
+
+
+def readable_images(
+    inputs: Sequence[str], label_folders: Collection[str] = ("depth",)
+) -> Iterator[tuple[str, np.ndarray]]:
     """Each image with the name for its results. Bad files are raised at the end."""
-    files, problems = input_files(inputs, IMAGE_SUFFIXES), []
+    files, problems = without_labels(input_files(inputs, IMAGE_SUFFIXES), label_folders), []
     for stem, file in with_progress(files.items()):
         try:
             image = read_image(Path(file))

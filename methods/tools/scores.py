@@ -142,3 +142,4 @@ def write_report(report: Report, folder: Path, processes: Processes) -> None:
         file.write(json.dumps(finite, indent=1).encode() + b"\n")
     for name, picture in report.pictures.items():
         write_png(folder / "pictures" / f"{name}.png", picture)
+    logger.info(f"Wrote {folder / 'metrics.json'}, and pictures")

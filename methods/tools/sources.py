@@ -100,13 +100,19 @@ class Finder(Generic[S]):
                 scenes, names = [s.scene for s in samples], [s.name for s in samples]
                 parts = hold_out(scenes, names, cfg.validation_share)
                 samples, held = ([samples[i] for i in part] for part in parts)
+                if held:
+                    kept = f"{len(names) - len(samples)} of {len(names)} are held out"
+                    logger.info(f"{name}: {kept} for validation, such as {held[0].name}")
             samples = samples if source.path == BUILTIN else Packed(samples)
             training.append(Found(name, source, samples))
             validation += [Found(name, source, held)] if held else []
         if cfg.validation_data_path:
             return training, self.validation(cfg.validation_data_path)
         if not validation:
-            logger.warning("Too few samples to hold any out: validation scores the training data")
+            logger.warning(
+                "Too few samples to hold any out: validation scores the training data, unless you "
+                "give validation_data_path"
+            )
         return training, validation or training
 
     def _find(self, setting: Any, key: str, split: str, scenes: str) -> list[Found]:

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +48,8 @@ def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) 
 
     reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
     content = reader.get(path.suffix.lower(), read_torch_file)(path)
+    if path.name == "best.pth" and content.get("iters") == 0:
+        logger.warning(f"{path} is from step 0: no later score was better. latest.pth is the last")
     keys = ("ema", "state_dict", "model")[not ema :]
     stored = next((content[key] for key in keys if isinstance(content.get(key), dict)), content)
     tensors = {
@@ -121,10 +124,6 @@ def export_weights(
 ) -> None:
     """'safetensors' holds the run's config too. 'authors' is a bare state dict, or where the
     method gives entries to go `beside` it, a dict with the tensors under "model"."""
-    if path.suffix.lower() == ".onnx":
-        raise UserError(f"{path}: for an ONNX graph, add --format onnx")
-    if (form == "safetensors") != (path.suffix.lower() == ".safetensors"):
-        raise UserError(f"{path}: the name must end in .safetensors for that format, and only then")
     if path.exists() and path.samefile(source.path):
         raise UserError(f"{path} is the input; give another --out")
     tensors = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
@@ -134,6 +133,17 @@ def export_weights(
         else:
             torch.save(tensors if beside is None else {"model": tensors, **beside}, file)
     logger.info(f"Wrote {path}")
+
+
+def name_lost_settings(form: str, now: dict[str, Any], usual: dict[str, Any]) -> None:
+    """After an export. A bare state dict is opened with the `usual` values of these keys."""
+    compact = {key: json.dumps(value, separators=(",", ":")) for key, value in now.items()}
+    lost = [f"{key}={compact[key]}" for key in now if now[key] != usual[key]]
+    if lost and form == "authors":
+        logger.warning(
+            "This format keeps no settings. For the same results export to .safetensors, or give "
+            f"predict and evaluate: {shlex.join(lost)}"
+        )
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from common import UserError
 
 Listing = Iterator[tuple[str, list[str]]]
+LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 STRAY = ("__MACOSX", "@eaDir")
 
 
@@ -73,12 +74,23 @@ def require_partners(
         )
 
 
+def nothing_found(path: Path, what: str, folders: str, page: str) -> UserError:
+    lists = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in LIST_SUFFIXES)
+    hint = f". If {lists[0]} is a list of them, give that" if lists else ""
+    return UserError(
+        f"found no {what} in {path}; expected the folders {folders}, a list file, or a public "
+        f"dataset as it unpacks (see docs/{page}.md){hint}"
+    )
+
+
 def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, str]:
     """Files, and all below folders, by the name that their results get."""
     found: dict[str, str] = {}
     for path in (Path(text).expanduser() for text in inputs):
         if not path.exists():
             raise UserError(f"{path} does not exist; give images or folders")
+        if path.suffix.lower() in LIST_SUFFIXES and path.is_file():
+            raise UserError(f"{path} is a list; predict takes images, or folders of them")
         files = files_by_stem(path, suffixes) if path.is_dir() else {path.stem: str(path)}
         if not files:
             raise UserError(f"{path} holds no images ({', '.join(suffixes)})")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import Positive, UserError
+from common import Positive
 from common.files import read_text
 from methods.tools.sources import Source, of_split
-from methods.vision.finding import files_by_stem, pair_by_stem, subfolder
+from methods.vision.finding import files_by_stem, nothing_found, pair_by_stem, subfolder
 from methods.vision.images import IMAGE_SUFFIXES
 from methods.vision.intrinsics import CAMERA_SUFFIXES
 from methods.vision.labels import LABEL_SUFFIXES, require_scale
@@ -65,10 +65,7 @@ def find_frames(path: Path, source: DepthSource | None = None) -> list[FrameFile
     else:
         frames = _search(path)
     if not frames:
-        raise UserError(
-            f"found no images with depth in {path}; expected the folders image/ and depth/, a "
-            "list file, or a public dataset as it unpacks (see docs/data.md)"
-        )
+        raise nothing_found(path, "images with depth", "image/ and depth/", "data")
     return frames
 
 

@@ -12,13 +12,14 @@ from methods.vision.images import channels_last
 from methods.zoedepth.data import DepthSet, Labelled
 from methods.zoedepth.loss import depth_losses
 from methods.zoedepth.metrics import depth_errors
-from methods.zoedepth.model import ZoeDepth
+from methods.zoedepth.model import ZoeDepth, network_size
 from methods.zoedepth.pictures import scored_picture
 from methods.zoedepth.settings import DepthSettings
 
 
 def describe_protocol(sets: list[DepthSet], model: ZoeDepth, cfg: DepthSettings) -> str:
-    height, width = model.variant.net_size
+    size = model.variant.net_size
+    height, width = network_size(size, size, model.relative_core.multiple, keep_aspect=False)
     flip = "averaged with the mirrored image" if cfg.inference.flip else "no mirroring"
     lines = [f"Protocol: network at {width}x{height}, {flip}, no padding, no scale or shift fitted"]
     for each in sets:

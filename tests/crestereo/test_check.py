@@ -4,6 +4,7 @@ import pytest
 from methods.crestereo.pairs import BuiltinPair, Pair
 from tests.support.files import save
 from tests.support.launch import call, refusal
+from tests.support.methods import few_steps
 
 PAIRS = [BuiltinPair("sample", number, (96, 160)).read() for number in range(4)]
 MISTAKES = {
@@ -28,6 +29,25 @@ def test_check_names_the_mistake(diagnosis, tmp_path):
     data = folder(tmp_path / "data", MISTAKES[diagnosis])
     assert "unfit" in refusal("methods.crestereo", "check", data, "--out", tmp_path)
     assert diagnosis in (tmp_path / "report.txt").read_text()
+
+
+@pytest.mark.parametrize("factor", [1, 4])
+def test_training_names_labels_that_do_not_warp_and_what_is_held_out(factor, tmp_path):
+    data = folder(tmp_path / "data", lambda p: p._replace(disparity=factor * p.disparity))
+    words = (f"training_data_path={data}", "minibatch_per_epoch=1")
+    call("train_crestereo", *few_steps("crestereo", tmp_path / "run", *words))
+    log = (tmp_path / "run" / "worklog.txt").read_text()
+    assert ("multiplied by 0.25" in log) == ("look wrong" in log) == (factor == 4)
+    assert "data: 1 of 4 are held out" in log
+
+
+def test_check_takes_a_configs_keys_below_those_that_are_typed(tmp_path):
+    save(tmp_path / "base.yaml", "max_disp: 77\nbase_lr: 1e-4\naugment: {scale: [1, 1]}")
+    config = save(tmp_path / "mine.yaml", "base: base.yaml\nimage_height: 32\nimage_width: 32")
+    data = folder(tmp_path / "data", lambda pair: pair)
+    for typed, limit in [((), 77), (("max_disp=88",), 88)]:
+        call("methods.crestereo", "check", data, "--out", tmp_path, *typed, config)
+        assert f"within max_disp={limit}:" in (tmp_path / "report.txt").read_text()
 
 
 def test_sparse_labels_and_a_darker_view_are_fit_and_their_figures_are_right(tmp_path):

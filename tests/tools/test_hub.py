@@ -55,6 +55,7 @@ def test_a_name_is_downloaded_once_and_a_missing_one_says_what_to_do(tmp_path, m
         server.shutdown()
     assert output.count("value 7.0") == 2 and server.downloads == 1
     assert "could not download gone" in output and "fetch it yourself" in output
+    assert f":{server.server_port}/owner/gone/resolve/main/model.safetensors" in output
 
 
 def test_the_table_of_models_lists_every_published_name():

@@ -1,6 +1,7 @@
 """`export --format onnx`, against `predict` at a size that the export never saw."""
 
 import importlib
+import re
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ import torch
 
 from common import UserError
 from methods.tools.onnx_file import Graph, export_onnx
+from methods.vision.cameras import depth_to_points
 from methods.vision.images import image_tensor
 from methods.vision.scenes import builtin_scene
 from methods.zoedepth.settings import Inference
 from tests.golden.fill import filled_state_dict
 from tests.support.launch import call
-from tests.support.paths import GOLDEN
+from tests.support.paths import GOLDEN, ROOT
 
 onnxruntime = pytest.importorskip("onnxruntime")
 CASES = [
@@ -66,3 +68,13 @@ def test_a_graph_that_differs_is_not_written(tmp_path):
     with pytest.raises(UserError, match=r"onnxruntime differs .* no file was written"):
         export_onnx(torch.nn.Module(), Graph(outputs, ("image",), (8, 8), 1), tmp_path / "a.onnx")
     assert not (tmp_path / "a.onnx").exists()
+
+
+def test_the_manuals_way_from_moges_outputs_to_depth():
+    page, names = (ROOT / "docs" / "own-data.md").read_text(encoding="utf-8"), {"np": np}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    view = builtin_scene("sample", 3).view(48, 64)
+    points = depth_to_points(np.where(view.sky, 0, view.depth), view.K) / 2.5 - [0, 0, 0.8]
+    depth, focal = names["moge_depth"](points, 1.0 - view.sky, 2.5)
+    np.testing.assert_allclose(depth, view.depth, rtol=1e-4)
+    assert focal == pytest.approx(view.K[0, 0], rel=1e-4)
