@@ -52,7 +52,10 @@ class Config(MaskSettings, common.RunConfig):
 
 def main(cfg: Config, run: common.Run) -> None:
     variant = choose_variant(cfg, run)  # from the keys; where they are null, from the weights
-    torch.backends.cudnn.benchmark = not (cfg.height_range or cfg.width_range)
+    sizes_vary = bool(cfg.height_range or cfg.width_range)
+    if sizes_vary and cfg.compile:
+        common.logger.warning("With varying sizes, compile may trace eight times, for minutes each")
+    torch.backends.cudnn.benchmark = not sizes_vary
     torch.backends.cuda.matmul.allow_tf32 = cfg.tf32
     first_late_epoch = cfg.n_total_epoch - cfg.loss.late_epochs + 1
     if first_late_epoch <= 1:

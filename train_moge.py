@@ -54,9 +54,8 @@ class Config(PointSettings, common.RunConfig):
 
 def main(cfg: Config, run: common.Run) -> None:
     variant = choose_variant(cfg, run)  # from the keys; where they are null, from the weights
-    torch.backends.cudnn.benchmark = len(set(variant.num_tokens_range)) == 1 and bool(
-        cfg.image_height
-    )
+    sizes_vary = len(set(variant.num_tokens_range)) > 1 or not cfg.image_height
+    torch.backends.cudnn.benchmark = not sizes_vary
 
     train_sets, val_sets = load_data(cfg)
     mixture = Stream(train_sets, cfg, cfg.seed, run.total_batch)

@@ -224,3 +224,11 @@ def test_predict_takes_a_known_camera_and_leaves_depth_edges_out_of_the_cloud(
     assert np.isinf(found[:5]).all() and np.load(tmp_path / "0.normal.npy").shape == (30, 40, 3)
     np.testing.assert_allclose(found[5:], 3 * depth[0, 5:], rtol=1e-3)
     assert len(read_ply(tmp_path / "0.ply")[0]) == 24 * 38
+
+
+def test_typed_intrinsics_that_a_file_outranks_are_reported(tmp_path, capsys):
+    data = frames(tmp_path / "data", 2.0)
+    save(data / "intrinsics.json", '{"fx": 20, "fy": 20, "cx": 20, "cy": 15}')
+    call("methods.moge", "check", data, "--out", tmp_path, CAMERA, "area_range=[900,2000]")
+    said = capsys.readouterr().out
+    assert "intrinsics.json), which outrank intrinsics=" in said and "90.0 to 90.0 degrees" in said
