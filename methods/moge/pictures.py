@@ -26,7 +26,8 @@ def scored_picture(
     )
     valid = (truth[..., 2] > 0) & np.isfinite(truth[..., 2])
     near, far = value_range(truth[valid, 2])
-    error = np.linalg.norm(points - truth, axis=2) / np.linalg.norm(truth, axis=2).clip(1e-9)
+    known = np.where(valid[..., None], truth, 1)  # the sky is infinitely far
+    error = np.linalg.norm(points - known, axis=2) / np.linalg.norm(known, axis=2)
     normal = depth_normals(depth, K) if found.normal is None else found.normal[0].cpu().numpy()
     return panel(
         {
