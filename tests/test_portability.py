@@ -61,6 +61,8 @@ class Strays(TorchDispatchMode):
 
     def __torch_dispatch__(self, call, types, args=(), kwargs=None):
         result = call(*args, **(kwargs or {}))
+        if call.overloadpacket is torch.ops.aten.empty and not result.numel():
+            return result  # the placeholder of torch 2.11's checkpoint; any use of it is noted
         tensors = [x for x in tree_leaves((args, result)) if torch.is_tensor(x) and x.dim()]
         self.found += [call] * any(x.device.type == self.device for x in tensors)
         return result

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.folders import checkpoint
+from tests.support.launch import torchrun
 from tests.support.methods import few_steps
 from tests.support.paths import METHODS, ROOT
 
@@ -38,11 +39,10 @@ def test_installed_scripts_run_and_find_their_configs(source, tmp_path):
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     where = "import common, methods, train_moge; print(common, methods, train_moge)"
     assert run(sys.executable, "-c", where, **options).count(str(site)) == 3
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "-m")
     for method in METHODS:
         config = [f"cfgs/{method}.yaml"] if source == "git" else []
         words = few_steps(method, method, "minibatch_per_epoch=2", "keep_last=0", "device=cpu")
-        run(*torchrun, f"train_{method}", *config, *words, **options)
+        run(*torchrun(2), "-m", f"train_{method}", *config, *words, **options)
         assert checkpoint(tmp_path / method)["iters"] == 2
     recipes = [{p.relative_to(top) for p in top.glob("cfgs/**/*.yaml")} for top in (ROOT, site)]
     assert recipes[0] == recipes[1]

@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from unittest import mock
 
+from torch.distributed.run import get_args_parser
+
 from tests.support.paths import ROOT
 
 PATIENCE = 900  # seconds; only a hang comes near it
@@ -33,6 +35,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def torchrun(processes):
+    """Older ones all listen on one port by default, so two tests could not run at once."""
+    port = [f"--master_port={free_port()}"] if get_args_parser().get_default("master_port") else []
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={processes}", *port]
+
+
 class Job:
     """`processes=None` is plain python; a number is torchrun with that many."""
 
@@ -41,9 +49,7 @@ class Job:
         environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         if not gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        command = [sys.executable]
-        if processes:
-            command += ["-m", "torch.distributed.run", f"--nproc_per_node={processes}", *launcher]
+        command = [*torchrun(processes), *launcher] if processes else [sys.executable]
         self.screen = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*command, *map(str, words)],
