@@ -124,8 +124,10 @@ def test_a_cut_latest_is_set_aside_and_the_run_goes_on(method, data, run, tmp_pa
     assert_identical(*(checkpoint(r)["state_dict"] for r in (run, tmp_path / "run")))
 
 
-def test_check_passes_good_data(method, data, tmp_path):
-    call(f"methods.{method}", "check", data, f"cfgs/{method}.yaml", "--out", tmp_path)
+@pytest.mark.parametrize("config", ["cfgs/{method}.yaml", "{run}/config.yaml"])
+def test_check_passes_good_data(method, data, run, config, tmp_path):
+    config = config.format(method=method, run=run)
+    call(f"methods.{method}", "check", data, config, "--out", tmp_path)
     assert "is fit to train on" in (tmp_path / "report.txt").read_text()
     assert list(tmp_path.glob("*.augmented.png"))
 

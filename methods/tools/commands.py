@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from common import Index, Processes, UserError, clean_errors, join_processes, logger
 from common.config import OVERRIDE, describe, override, with_bases
-from common.typed import convert
+from common.typed import convert, to_plain
 
 C = TypeVar("C")
 INSTALLED = Path(__file__).parents[2]  # the folder that holds cfgs/
@@ -81,9 +81,10 @@ def _parse_command(method: str, inputs: list[str], settings: type) -> argparse.N
         for word in words
         if OVERRIDE.fullmatch(word) and not word.startswith("-") and not os.path.exists(word)
     ]
-    configs = [w for w in words if words[0] == "check" and w.endswith((".yaml", ".yml"))]
-    configs = [word for word in configs if word not in overrides]
-    arguments = parser.parse_args([word for word in words if word not in overrides + configs])
+    words = [word for word in words if word not in overrides]
+    # argparse would not find an optional positional after --out.
+    configs = [word for word in words if words[0] == "check" and word.endswith((".yaml", ".yml"))]
+    arguments = parser.parse_args([word for word in words if word not in configs])
     arguments.overrides = [key for file in configs for key in _keys_in(file, settings)] + overrides
     if arguments.command == "export":
         _settle_format(arguments, settings)
@@ -121,19 +122,26 @@ def settings_from(kind: type[C], saved: dict[str, Any], overrides: list[str]) ->
 
 
 def with_data(cfg: C, key: str, data: str, saved: dict[str, Any] | None = None) -> C:
-    """`cfg` with DATA under `key`. A source of the `saved` run keeps the unit and camera it had."""
+    """`cfg` with DATA under `key`. A source of the `saved` run keeps the unit and camera it had;
+    with no run, so does one of `cfg` itself."""
     if not os.path.exists(data):  # 'builtin', or sources in YAML
         return override(cfg, [f"{key}={data}"])
-    source: dict[str, Any] = {"path": data}
+    source = None
     unset = [key for key in OF_THE_DATA if vars(cfg).get(key, "") is None]
-    if saved and "label_scale" in unset:
-        for setting in (saved.get("training_data_path"), saved.get("validation_data_path")):
-            for used in setting if isinstance(setting, list) else filter(None, [setting]):
-                used = used if isinstance(used, dict) else {"path": used}
-                if os.path.realpath(used["path"]) == os.path.realpath(data):
-                    source = used
-                    cfg = convert(type(cfg), {key: saved.get(key) for key in unset}, current=cfg)
-    return convert(type(cfg), {key: source}, current=cfg)
+    if saved is None:
+        source = _source_at(data, to_plain(cfg))
+    elif "label_scale" in unset and (source := _source_at(data, saved)):
+        cfg = convert(type(cfg), {key: saved.get(key) for key in unset}, current=cfg)
+    return convert(type(cfg), {key: source or {"path": data}}, current=cfg)
+
+
+def _source_at(path: str, config: dict[str, Any]) -> dict[str, Any] | None:
+    for setting in (config.get("validation_data_path"), config.get("training_data_path")):
+        for source in setting if isinstance(setting, list) else filter(None, [setting]):
+            source = source if isinstance(source, dict) else {"path": source}
+            if _path(source["path"].replace("\\", "/")).resolve() == Path(path).resolve():
+                return source
+    return None
 
 
 @contextmanager

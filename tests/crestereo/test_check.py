@@ -50,6 +50,17 @@ def test_check_takes_a_configs_keys_below_those_that_are_typed(tmp_path):
         assert f"within max_disp={limit}:" in (tmp_path / "report.txt").read_text()
 
 
+def test_check_reads_a_configs_source_with_that_sources_own_unit(tmp_path, monkeypatch):
+    data = folder(tmp_path / "data", lambda pair: pair)
+    for file in data.glob("disparity/*.npy"):
+        save(file.with_suffix(".png"), (64 * np.load(file)).astype(np.uint16))
+        file.unlink()
+    text = "label_scale: 256\ntraining_data_path: [builtin, {path: ~/data, label_scale: 64}]"
+    monkeypatch.setenv("HOME", str(tmp_path))
+    call("methods.crestereo", "check", data, save(tmp_path / "a.yaml", text), "--out", tmp_path)
+    assert "is fit to train on" in (tmp_path / "report.txt").read_text()
+
+
 def test_sparse_labels_and_a_darker_view_are_fit_and_their_figures_are_right(tmp_path):
     kept = np.random.default_rng(0).random((96, 160)) < 0.1
     data = folder(tmp_path / "data", lambda p: Pair(p.left, p.right // 2, p.disparity * kept))
