@@ -67,9 +67,7 @@ def run_export(arguments: Namespace) -> None:
         fields = model(image, cfg.inference.num_tokens)._asdict()
         return {name: x for name, x in fields.items() if x is not None and name != "mask_logits"}
 
-    size = (
-        fixed_size(cfg) or BUILTIN_SIZE
-    )  # the token grid follows the aspect, so it cannot be free
+    size = fixed_size(cfg) or BUILTIN_SIZE  # not free: the token grid follows the aspect
     export_onnx(model, Graph(outputs, ("image",), size, multiple=None), arguments.out)
 
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from common import UserError, logger
-from methods.vision.finding import input_files
+from methods.vision.finding import input_files, without_labels
 from methods.vision.images import IMAGE_SUFFIXES, read_image
 
 T = TypeVar("T")
@@ -33,22 +33,6 @@ def with_progress(items: Collection[T]) -> Iterator[T]:
             if bar.disable and done and done % 100 == 0:
                 logger.info(f"{done} of {len(items)} done")
             yield item
-
-
-def without_labels(files: dict[str, str], label_folders: Collection[str]) -> dict[str, str]:
-    """In a dataset's folder, depth/7 beside rgb/7 is no photograph."""
-
-    def places(stem: str) -> Iterator[tuple[bool, tuple[str, ...]]]:
-        """For each folder in it: whether that is one of labels, and the path without it."""
-        parts = stem.split("/")
-        for n, folder in enumerate(parts[:-1]):
-            yield folder.lower() in label_folders, (*parts[:n], "", *parts[n + 1 :])
-
-    images = {rest for stem in files for label, rest in places(stem) if not label}
-    labels = {stem for stem in files for label, rest in places(stem) if label and rest in images}
-    if labels:
-        logger.info(f"Left out: {len(labels)} label(s), such as {files[min(labels)]}")
-    return {stem: file for stem, file in files.items() if stem not in labels}
 
 
 def readable_images(

@@ -3,10 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from common import UserError
+from common import UserError, logger
 
 Listing = Iterator[tuple[str, list[str]]]
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -101,6 +101,22 @@ def input_files(inputs: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, s
                     "folder above both, or predict them apart"
                 )
     return found
+
+
+def without_labels(files: dict[str, str], label_folders: Collection[str]) -> dict[str, str]:
+    """In a dataset's folder, depth/7 beside rgb/7 is no photograph."""
+
+    def places(stem: str) -> Iterator[tuple[bool, tuple[str, ...]]]:
+        """For each folder in it: whether that is one of labels, and the path without it."""
+        parts = stem.split("/")
+        for n, folder in enumerate(parts[:-1]):
+            yield folder.lower() in label_folders, (*parts[:n], "", *parts[n + 1 :])
+
+    images = {rest for stem in files for label, rest in places(stem) if not label}
+    labels = {stem for stem in files for label, rest in places(stem) if label and rest in images}
+    if labels:
+        logger.info(f"Left out: {len(labels)} label(s), such as {files[min(labels)]}")
+    return {stem: file for stem, file in files.items() if stem not in labels}
 
 
 def named_file(folder: Path, name: str) -> str | None:
