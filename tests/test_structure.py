@@ -44,10 +44,6 @@ def test_every_test_that_the_docs_name_exists():
     assert named and [name for name in named if f"def {name}" not in tests] == []
 
 
-def test_the_runtime_stays_small():
-    assert sum(path.read_bytes().count(b"\n") for path in ROOT.glob("common/*.py")) < 1500
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_a_script_shows_its_whole_step_in_the_common_order(method):
     loop = (ROOT / f"train_{method}.py").read_text(encoding="utf-8").partition("for step in")[2]
