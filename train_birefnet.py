@@ -47,7 +47,6 @@ class Config(MaskSettings, common.RunConfig):
     dropout: common.Share = 0.5  # in the decoder
     drop_path: common.Share = 0.2  # in Swin's last block; less in the earlier ones
     hold_statistics: bool = False  # BatchNorm keeps its statistics; always so for a batch of 1
-    tf32: bool = True  # faster, coarser matrix products on a GPU
 
 
 def main(cfg: Config, run: common.Run) -> None:
@@ -56,7 +55,6 @@ def main(cfg: Config, run: common.Run) -> None:
     if sizes_vary and cfg.compile:
         common.logger.warning("With varying sizes, compile may trace eight times, for minutes each")
     torch.backends.cudnn.benchmark = not sizes_vary
-    torch.backends.cuda.matmul.allow_tf32 = cfg.tf32
     first_late_epoch = cfg.n_total_epoch - cfg.loss.late_epochs + 1
     if first_late_epoch <= 1:
         common.logger.warning(
@@ -71,7 +69,7 @@ def main(cfg: Config, run: common.Run) -> None:
 
     model = build_model(variant, cfg.dropout, cfg.drop_path, cfg.checkpoint_activations)
     model.to(run.device)
-    if cfg.hold_statistics or run.total_batch == run.accumulation:  # one image has no variance
+    if cfg.hold_statistics or run.batchnorm_batch == 1:  # one image has no variance
         common.logger.info("BatchNorm keeps its running statistics")
         model.hold_statistics()
     decay = cfg.weight_decay if cfg.optimizer == "adamw" else 0

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from common.errors import UserError
 from common.run import Run
+from common.workers import batches_ahead, choose_workers
 
 ORDER, AUGMENTATION, MODEL, SUBSTITUTE = 1, 2, 3, 9  # the purposes that random numbers serve
 
@@ -80,9 +81,10 @@ class Mixture:
 
 def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
     """This rank's batches, on the device, from `run.samples_seen` to the end of time."""
-    size, stride = run.cfg.batch_size, run.cfg.batch_size * run.processes.count
+    size = run.batch_size
+    stride = size * run.processes.count
     starts = range(run.samples_seen + run.processes.rank * size, 2**62, stride)
-    loaded = load_batches(partial(_read, mixture, size), starts, run.device, run.cfg.num_workers)
+    loaded = load_batches(partial(_read, mixture, size), starts, run.device, run.num_workers)
     run.cleanup.enter_context(closing(loaded))
     for start in starts:
         asked = time.perf_counter()
@@ -94,6 +96,8 @@ def train_batches(mixture: Mixture, run: Run) -> Iterator[Any]:
         torch.manual_seed(generator(run.cfg.seed, MODEL, start).integers(2**32))
         run.samples_seen += stride
         run.notes.append(notes)
+        if run.cuda_graphs:  # the last pass's outputs may now be overwritten
+            torch.compiler.cudagraph_mark_step_begin()
         yield batch
 
 
@@ -105,13 +109,21 @@ def _read(mixture: Mixture, size: int, start: int) -> tuple[Any, Any]:
     return default_collate(list(samples)), notes
 
 
-def load_batches(read: Any, keys: Any, device: torch.device, workers: int) -> Any:
+def load_batches(read: Any, keys: Any, device: torch.device, workers: int | None) -> Any:
     """For each key, what `read` gives in a worker: a batch or a UserError, and its notes."""
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     side = torch.cuda.Stream(device) if device.type == "cuda" else None
-    own = torch.Generator()  # or starting the loader would draw from the model's
-    options: Any = {"worker_init_fn": _outlive_stop_signals, "pin_memory": side is not None}
-    loader = DataLoader(keys, None, collate_fn=read, num_workers=workers, generator=own, **options)
+    workers = choose_workers(workers)
+    loader = DataLoader(
+        keys,
+        batch_size=None,
+        collate_fn=read,
+        num_workers=workers,
+        prefetch_factor=batches_ahead(workers),
+        pin_memory=side is not None,
+        worker_init_fn=_outlive_stop_signals,
+        generator=torch.Generator(),  # or starting the loader would draw from the model's
+    )
     for batch, notes in loader:
         if side is not None and not isinstance(batch, UserError):
             with torch.cuda.stream(side):  # the copy overlaps the steps that are still queued

@@ -54,3 +54,9 @@ def synchronize_batchnorm(model: nn.Module, device: torch.device) -> None:
         if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
             layer.__class__ = nn.SyncBatchNorm if device.type == "cuda" else CpuSyncBatchNorm
             vars(layer)["process_group"] = None  # all that the stock layer adds
+
+
+def running_statistics(model: nn.Module) -> list[Tensor]:
+    """The buffers of every BatchNorm layer."""
+    layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+    return [buffer for layer in layers for buffer in layer.buffers()]

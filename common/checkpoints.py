@@ -6,12 +6,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
+from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from common.batchnorm import running_statistics
 from common.errors import UserError
 from common.files import FORMAT_VERSION, atomic_write
 from common.resume import epoch_files, find_origin, restore_optimizer
 from common.run import Run, logger
+from common.sharing import copy_from_main
 from common.typed import to_plain
 
 
@@ -121,6 +124,7 @@ class Checkpoints:
 
     def _take_snapshot(self, step: int) -> None:
         self._wait()
+        self._share_statistics()
         run, model = self.run, self.model
         self.step, self.validated, self._saved_at = step, False, time.monotonic()
         self._snapshot = state = {name: part.state_dict() for name, part in self.more.items()}
@@ -132,6 +136,15 @@ class Checkpoints:
         state.update(state_dict=model.state_dict(), optim_state_dict=self.optimizer.state_dict())
         if run.processes.is_main:  # `.cpu()` would alias a CPU tensor, which training then changes
             self._snapshot = tree_map_only(torch.Tensor, lambda t: t.to("cpu", copy=True), state)
+
+    def _share_statistics(self) -> None:
+        """Unsynchronised BatchNorm layers drift apart, and validation must score what is saved.
+
+        Rank 0's statistics, unlike a mean, do not depend on when saves fall: a resume stays exact.
+        """
+        for part in (self.model, *self.more.values()):
+            if isinstance(part, nn.Module):
+                copy_from_main(running_statistics(part), self.run.processes)
 
     def _write(self, name: str) -> None:
         if self.run.processes.is_main:

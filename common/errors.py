@@ -14,6 +14,11 @@ LESS_MEMORY = (
     "out of memory. Lower batch_size (total_batch_size keeps the step as it is), image_height, "
     "image_width or num_workers; or set checkpoint_activations=true or mixed_precision=true"
 )
+TIMED_OUT = re.compile(r"Timed out (waiting|after) \d+|wait timeout after")  # gloo, and the store
+MORE_TIME = (
+    "this process waited too long for another. If that one was still at work, as on a download or "
+    "a scan of the data, raise timeout_minutes"
+)
 
 
 class UserError(Exception):
@@ -37,6 +42,8 @@ def clean_errors() -> Iterator[None]:
             message = f"error: the system refused: {error}"
         elif NO_MEMORY.search(repr(error)):
             message = f"error: {LESS_MEMORY} ({repr(error)[:200]})"
+        elif isinstance(error, RuntimeError) and TIMED_OUT.search(str(error)):
+            message = f"error: {MORE_TIME} ({repr(error)[:200]})"
         else:
             raise
         # torchrun follows our output with its own traceback, and then quotes this file.

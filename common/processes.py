@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch.distributed as dist
 from common.errors import UserError
 
 T = TypeVar("T")
+TIMEOUT_MINUTES = 60.0  # long enough for one rank to download weights or scan a large dataset
 
 
 class Interrupted(Exception):
@@ -70,20 +72,27 @@ class Processes:
             dist.destroy_process_group()
 
 
-def join_processes(device_name: str = "auto") -> Processes:
+def join_processes(
+    device_name: str = "auto", timeout_minutes: float = TIMEOUT_MINUTES
+) -> Processes:
     """Pick this process's device and meet the others: over NCCL on CUDA, over gloo on the CPU."""
-    rank, count = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
+    rank = int(os.getenv("RANK", 0))
+    count = int(os.getenv("WORLD_SIZE", 1))
     device = _pick_device(device_name)
     if count == 1:
         return Processes(rank, count, device)
-    store = next(dist.rendezvous("env://"))[0]
+    timeout = timedelta(minutes=timeout_minutes)
+    store = next(dist.rendezvous("env://", timeout=timeout))[0]
     if os.environ.get("GROUP_WORLD_SIZE") == "1":
         # After a restart the launcher's store still holds the dead ranks' addresses. Each node
         # counts its own restarts, so only a single node can use the count to avoid them.
         store = dist.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     backend, gpu = ("nccl", device) if device.type == "cuda" else ("gloo", None)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=count, device_id=gpu)
-    return Processes(rank, count, device, dist.new_group(backend="gloo"))
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=count, device_id=gpu, timeout=timeout
+    )
+    host_group = dist.new_group(backend="gloo", timeout=timeout)
+    return Processes(rank, count, device, host_group)
 
 
 def _pick_device(name: str) -> torch.device:

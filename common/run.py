@@ -14,14 +14,18 @@ from typing import Any, Literal
 
 import torch
 
+from common.cuda_graphs import CUDA_GRAPH_MODES
 from common.errors import UserError, printable
-from common.processes import Interrupted, Processes, join_processes
+from common.processes import TIMEOUT_MINUTES, Interrupted, Processes, join_processes
 from common.schedule import Schedule
-from common.typed import Count, Index, Positive, Share
+from common.typed import Count, Index, Positive, Share, Timeout
+from common.workers import choose_workers
 
 logger = logging.getLogger("worklog")
 LOG_FORMAT = logging.Formatter("%(asctime)s %(message)s", "%Y/%m/%d %H:%M:%S")
 logger.addFilter(lambda line: vars(line).update(msg=printable(line.getMessage()), args=()) or True)
+
+CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 
 @dataclass
@@ -38,15 +42,19 @@ class RunConfig:
     minibatch_per_epoch: Count | None = 500  # optimiser steps; null: one pass over the data
     batch_size: Count = 2  # samples per process and forward pass
     total_batch_size: Count | None = None  # per step, by accumulation; null: no accumulation
+    lower_batch_size: bool = False  # true: lower batch_size until it divides total_batch_size
     base_lr: Positive = 4e-4  # the peak learning rate
     schedule: Schedule = field(default_factory=Schedule)
 
     mixed_precision: bool | Literal["fp16", "bf16"] = False  # fp16, bf16; true: bf16 if native
-    compile: bool = False  # run the training pass through torch.compile
+    tf32: bool = True  # on a GPU, float32 products and convolutions use TensorFloat-32
+    compile: bool | CompileMode = False  # torch.compile: true, or a mode such as reduce-overhead
     checkpoint_activations: bool = False  # recompute them in backward: less memory, more time
-    num_workers: Index = 4  # loader processes for each training process
+    sync_batchnorm: bool = True  # BatchNorm over all processes; false: over each one's own batch
+    num_workers: Index | None = 4  # loader processes for each training process; null: by the cores
     max_unreadable: Share = 0.01  # of a source's samples, or three, may be replaced by others
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
+    timeout_minutes: Timeout = TIMEOUT_MINUTES  # how long a process may wait for the others
 
     pretrained: str | None = None  # start at step 0 from a file, a run folder or a published name
     strict_load: bool = True  # false: load the tensors that fit, and report the rest
@@ -66,8 +74,13 @@ class Run:
         self.cfg, self.processes, self.device = cfg, processes, processes.device
         self.folder = Path(cfg.log_dir).expanduser()
         self.dtype = _dtype(cfg, self.device)  # what autocast computes in
-        self.accumulation = _accumulation(cfg, processes.count)  # passes per process and step
-        self.total_batch = cfg.batch_size * processes.count * self.accumulation
+        self.batch_size = _batch_size(cfg, processes.count)  # per process and pass
+        self.accumulation = _accumulation(cfg, self.batch_size, processes.count)  # passes per step
+        self.total_batch = self.batch_size * processes.count * self.accumulation
+        ranks_in_a_norm = processes.count if cfg.sync_batchnorm else 1
+        self.batchnorm_batch = self.batch_size * ranks_in_a_norm  # samples normalised together
+        self.num_workers = choose_workers(cfg.num_workers)
+        self.cuda_graphs = cfg.compile in CUDA_GRAPH_MODES
         self.samples_seen = 0  # over all ranks: where the batch stream stands
         self.notes: list[Any] = []  # of this rank's batches, until the worklog takes them
         self.data_seconds = 0.0  # spent waiting for them, since the last log line
@@ -95,7 +108,8 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     level = logging.getLevelName(cfg.log_level.removeprefix("logging.").upper())
     if not isinstance(level, int):
         raise UserError(f"log_level must be DEBUG, INFO, WARNING or ERROR, not {cfg.log_level!r}")
-    run = Run(cfg, processes := join_processes(cfg.device))
+    processes = join_processes(cfg.device, cfg.timeout_minutes)
+    run = Run(cfg, processes)
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(LOG_FORMAT)
     # Until all checks have passed no file is touched; `Worklog.open` then writes what is kept.
@@ -103,6 +117,8 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     logger.setLevel(level if processes.is_main else logging.ERROR)
     torch.manual_seed(cfg.seed)
     torch.backends.cudnn.benchmark = True  # a script whose sizes vary turns this off
+    torch.backends.cuda.matmul.allow_tf32 = cfg.tf32
+    torch.backends.cudnn.allow_tf32 = cfg.tf32
     with run.cleanup:
         processes.on_main(_lock, run.folder, run.cleanup)
         try:
@@ -130,15 +146,26 @@ def _lock(folder: Path, cleanup: ExitStack) -> None:
         logger.warning(f"Nothing keeps a second run out of {folder}: {error.strerror}")
 
 
-def _accumulation(cfg: RunConfig, processes: int) -> int:
-    at_once = cfg.batch_size * processes
+def _batch_size(cfg: RunConfig, processes: int) -> int:
+    """With `lower_batch_size`, the largest that divides the step, if any does."""
+    if cfg.lower_batch_size and cfg.total_batch_size:
+        for size in range(cfg.batch_size, 0, -1):
+            if cfg.total_batch_size % (size * processes) == 0:
+                return size
+    return cfg.batch_size
+
+
+def _accumulation(cfg: RunConfig, batch_size: int, processes: int) -> int:
+    at_once = batch_size * processes
     total = cfg.total_batch_size or at_once
     if total % at_once:
-        below = total // at_once * at_once
-        remedy = f"total_batch_size={' or '.join(str(n) for n in (below, below + at_once) if n)}"
+        unit_of_total = processes if cfg.lower_batch_size else at_once
+        below = total // unit_of_total * unit_of_total
+        totals = [str(n) for n in (below, below + unit_of_total) if n]
+        remedy = f"total_batch_size={' or '.join(totals)}"
         if sizes := [str(n) for n in range(1, total + 1) if total % (n * processes) == 0]:
             remedy += f", or batch_size={' or '.join(sizes)}"
-        unit = f"batch_size {cfg.batch_size} × {processes} process(es)"
+        unit = f"batch_size {batch_size} × {processes} process(es)"
         raise UserError(f"total_batch_size {total} is not a multiple of {unit}; use {remedy}")
     return total // at_once
 

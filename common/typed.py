@@ -16,6 +16,7 @@ Index = Annotated[int, 0, math.inf, "0 or more"]
 Positive = Annotated[float, 1e-300, 1e300, "above 0 and finite"]
 Amount = Annotated[float, 0, 1e300, "0 or more and finite"]
 Share = Annotated[float, 0, 1, "from 0 to 1"]
+Timeout = Annotated[float, 0.01, 10_080, "from 0.01 to 10080, which is a week"]  # in minutes
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

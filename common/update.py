@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from common.batchnorm import synchronize_batchnorm
+from common.cuda_graphs import keep_gradients_across_replays
 from common.errors import UserError
 from common.run import Run
 from common.typed import nearest
@@ -24,15 +25,22 @@ def distribute(model: nn.Module, run: Run) -> nn.Module:
     freeze(model, run.cfg.freeze)
     net: Any = model
     if run.processes.count > 1:
-        synchronize_batchnorm(model, run.device)
-        # Buffers stay equal without a broadcast in every forward. The option's name is changing.
+        if run.cfg.sync_batchnorm:
+            synchronize_batchnorm(model, run.device)
+        # No buffers are sent in a forward pass: a save evens them. The option's name is changing.
         renamed = "forward_sync_buffers" in inspect.signature(DDP).parameters
         options: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
         net = DDP(model, gradient_as_bucket_view=True, **options)
         warnings.filterwarnings("ignore", "Grad strides do not match")  # on the axes of size 1
         if run.device.type == "cpu" and run.processes.count > 2:
             net.register_comm_hook(None, _average_each_tensor)
-    return torch.compile(net) if run.cfg.compile else net  # type: ignore[return-value]
+    if run.cfg.compile is True:
+        net = torch.compile(net)
+    elif run.cfg.compile:
+        net = torch.compile(net, mode=run.cfg.compile)
+    if run.cuda_graphs:
+        keep_gradients_across_replays(net)
+    return net
 
 
 def _average_each_tensor(_: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

@@ -20,6 +20,7 @@ from common.files import atomic_write
 from common.run import LOG_FORMAT, Run, logger
 from common.scalars import ScalarFiles
 from common.typed import to_plain
+from common.workers import usable_cores
 
 Named = dict[str, Any]
 LONGEST_BAD_STREAK = 100  # steps; float16 skips a dozen at most while it finds its scale
@@ -71,7 +72,10 @@ class Worklog:
     def add(self, **values: Tensor) -> None:
         """Scalars to average until the next line. One must be named `loss`."""
         for name, value in values.items():
-            self.pending.setdefault(name, []).append(value.detach())
+            value = value.detach()
+            if self.run.cuda_graphs:  # the next replay overwrites a graph's outputs
+                value = value.clone()
+            self.pending.setdefault(name, []).append(value)
 
     def step(self, step: int, lr: float, grad_norm: Tensor) -> None:
         """Count a step. Every `log_every` steps and at an epoch's end, write a line."""
@@ -160,7 +164,7 @@ class Worklog:
 def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Iterator[str]:
     count, precision = run.processes.count, str(run.dtype).removeprefix("torch.")
     yield f"{count} process(es) on {run.device.type}, {precision}, torch {torch.__version__}"
-    parts = f"{count} process(es) x {run.cfg.batch_size} x {run.accumulation} accumulated"
+    parts = f"{count} process(es) x {run.batch_size} x {run.accumulation} accumulated"
     yield f"Total batch {run.total_batch} = {parts}; {run.steps} steps, {run.epoch_steps} an epoch"
     for source, weight in zip(mixture.sources, mixture.weights, strict=True):
         share = float(weight / sum(mixture.weights))
@@ -169,6 +173,11 @@ def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Ite
         trained = sum(p.numel() for p in group["params"] if p.requires_grad)
         frozen = sum(p.numel() for p in group["params"]) - trained
         yield f"Parameters ({group.get('name', 'all')}): {trained:,} trained, {frozen:,} frozen"
+    if run.batch_size != run.cfg.batch_size:
+        change = f"from {run.cfg.batch_size} to {run.batch_size}"
+        yield f"batch_size is lowered {change}, to divide total_batch_size"
+    if run.cfg.num_workers is None:
+        yield f"{run.num_workers} loader worker(s) for each process, of {usable_cores()} cores here"
 
 
 def _finite_mean(values: list[float]) -> float:

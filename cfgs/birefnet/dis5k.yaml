@@ -6,6 +6,7 @@ training_data_path: data/DIS5K/DIS-TR
 validation_data_path: data/DIS5K/DIS-VD # test on data/DIS5K/DIS-TE1+DIS-TE2+DIS-TE3+DIS-TE4
 batch_size: 2
 total_batch_size: 16
+num_workers: null  # by the cores that each process has
 mixed_precision: bf16
 checkpoint_activations: true
 validate_every: 10

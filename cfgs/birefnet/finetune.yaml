@@ -14,6 +14,7 @@ n_total_epoch: 20
 minibatch_per_epoch: 50
 batch_size: 2
 total_batch_size: 8
+num_workers: null  # by the cores that each process has
 base_lr: 1.0e-5
 schedule: {kind: warmup_const_decay}
 mixed_precision: true

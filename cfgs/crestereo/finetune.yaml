@@ -14,6 +14,7 @@ n_total_epoch: 25
 minibatch_per_epoch: 200
 batch_size: 2
 total_batch_size: 8
+num_workers: null  # by the cores that each process has
 base_lr: 1.0e-4
 schedule: {warmup: 0.04, decay_from: 0.3}
 mixed_precision: true

@@ -13,6 +13,7 @@ n_total_epoch: 600
 minibatch_per_epoch: 500
 batch_size: 2
 total_batch_size: 16
+num_workers: null  # by the cores that each process has
 base_lr: 4.0e-4
 schedule: {kind: warmup_const_decay, warmup: 0.02, decay_from: 0.6, floor: 0.05}
 max_grad_norm: 1.0 # not in the authors' code; null trains exactly as they do

@@ -16,6 +16,7 @@ n_total_epoch: 10
 minibatch_per_epoch: 100
 batch_size: 2
 total_batch_size: 32
+num_workers: null  # by the cores that each process has
 base_lr: 1.0e-5
 schedule: {kind: warmup_const_decay}
 parameter_groups:

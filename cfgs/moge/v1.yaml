@@ -17,5 +17,6 @@ loss: # the published weights were trained with twice these resolutions
 n_total_epoch: 160
 batch_size: 4
 total_batch_size: 256
+num_workers: null  # by the cores that each process has
 checkpoint_activations: true
 keep_last: 2

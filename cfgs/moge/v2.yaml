@@ -6,6 +6,7 @@ version: 2
 pretrained: facebook/dinov2-large
 batch_size: 4
 total_batch_size: 128
+num_workers: null  # by the cores that each process has
 checkpoint_activations: true
 keep_last: 2
 augment: {image_augmentation: [jittering, jpeg_loss, blurring, dof, shot_noise]}

@@ -11,6 +11,7 @@ n_total_epoch: 10
 minibatch_per_epoch: 200
 batch_size: 2
 total_batch_size: 8
+num_workers: null  # by the cores that each process has
 base_lr: 5.0e-5
 schedule: {pct_start: 0.05}
 weight_decay: 0.01

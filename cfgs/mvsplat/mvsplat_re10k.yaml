@@ -8,4 +8,5 @@ quick_scenes: 100
 full_every: 50
 batch_size: 2
 total_batch_size: 16
+num_workers: null  # by the cores that each process has
 keep_last: 2

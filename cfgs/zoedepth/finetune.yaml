@@ -14,6 +14,7 @@ n_total_epoch: 10
 minibatch_per_epoch: 200
 batch_size: 2
 total_batch_size: 8
+num_workers: null  # by the cores that each process has
 base_lr: 5.0e-5
 schedule: {pct_start: 0.1, div_factor: 10}
 lr_scale: {encoder: 0.1, position: 0.1} # 0 freezes the encoder, and saves most of the memory

@@ -14,4 +14,5 @@ validation_data_path:
   name: nyu
 batch_size: 2
 total_batch_size: 16
+num_workers: null  # by the cores that each process has
 keep_last: 2

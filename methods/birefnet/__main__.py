@@ -35,7 +35,7 @@ def opened(arguments: Namespace) -> tuple[Weights, CommandSettings]:
 
 def run_predict(arguments: Namespace) -> None:
     weights, cfg = opened(arguments)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         if processes.is_main:
             predict(build(weights, cfg, processes.device), arguments.input, arguments.out, cfg)
 
@@ -43,7 +43,7 @@ def run_predict(arguments: Namespace) -> None:
 def run_evaluate(arguments: Namespace) -> None:
     weights, cfg = opened(arguments)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         model = build(weights, cfg, processes.device)
         sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
         sets = [MaskSet(found, cfg, model.variant) for found in sources]

@@ -22,7 +22,7 @@ def score(
     sets: list[MaskSet],
     cfg: MaskSettings,
     processes: common.Processes,
-    num_workers: int = 0,
+    num_workers: int | None = 0,
 ) -> Report:
     """Every pair at its mask's size, once, shared among the ranks."""
     reports = score_sets(model, sets, partial(_score_pair, model, cfg), processes, num_workers)

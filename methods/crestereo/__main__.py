@@ -40,7 +40,7 @@ def settings(arguments: Namespace, saved: dict[str, Any]) -> CommandSettings:
 def run_predict(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings(arguments, weights.config)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         if processes.is_main:
             left, right = (Path(path).expanduser() for path in (arguments.left, arguments.right))
             predict(build(weights, processes.device), left, right, arguments.out, cfg)
@@ -51,7 +51,7 @@ def run_evaluate(arguments: Namespace) -> None:
     cfg = settings(arguments, weights.config)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
     sets = validation_sets(finder(cfg).validation(cfg.validation_data_path, "DATA"), cfg)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         report = score(build(weights, processes.device), sets, cfg, processes, cfg.num_workers)
         write_report(report, arguments.out, processes)
 

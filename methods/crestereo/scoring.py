@@ -24,7 +24,7 @@ def score(
     sets: list[ValidationSet],
     cfg: StereoSettings,
     processes: common.Processes,
-    num_workers: int = 0,
+    num_workers: int | None = 0,
 ) -> Report:
     """Every pair at its own size, once, shared among the ranks."""
     reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)

@@ -36,7 +36,7 @@ def opened(arguments: Namespace) -> tuple[Weights, CommandSettings]:
 
 def run_predict(arguments: Namespace) -> None:
     weights, cfg = opened(arguments)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         if processes.is_main:
             model = build(weights, cfg, processes.device)
             focal = cfg.intrinsics and cfg.intrinsics[0]
@@ -46,7 +46,7 @@ def run_predict(arguments: Namespace) -> None:
 def run_evaluate(arguments: Namespace) -> None:
     weights, cfg = opened(arguments)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         model = build(weights, cfg, processes.device)
         report = score(model, validation_sets(cfg, "DATA"), cfg, processes, cfg.num_workers)
         write_report(report, arguments.out, processes)

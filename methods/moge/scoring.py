@@ -21,7 +21,7 @@ def score(
     sets: list[PointSet],
     cfg: PointSettings,
     processes: common.Processes,
-    num_workers: int = 0,
+    num_workers: int | None = 0,
 ) -> Report:
     """Every frame once, in its centred view, shared among the ranks."""
     reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)

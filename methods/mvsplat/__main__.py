@@ -26,7 +26,7 @@ QUICK_START_SIZE = {"image_height": 32, "image_width": 32}
 def run_predict(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         if processes.is_main:
             model = build(weights, cfg, processes.device, for_depth=True)
             predict(model, arguments.input, arguments.out, cfg)
@@ -36,7 +36,7 @@ def run_evaluate(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         model = build(weights, cfg, processes.device)
         sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
         sets = [SceneSet(found, cfg, model.variant).use_index() for found in sources]

@@ -55,7 +55,7 @@ def score(
     cfg: SplatSettings,
     judges: Judges,
     processes: common.Processes,
-    num_workers: int = 0,
+    num_workers: int | None = 0,
     most: int | None = None,
 ) -> Report:
     """Every scene once, or `most` of each set, shared among the ranks."""

@@ -13,13 +13,14 @@ from typing import Any, Literal, TypeVar
 
 from common import Index, Processes, UserError, clean_errors, join_processes, logger
 from common.config import OVERRIDE, describe, override, with_bases
-from common.typed import convert, to_plain
+from common.processes import TIMEOUT_MINUTES
+from common.typed import Timeout, convert, to_plain
 
 C = TypeVar("C")
 INSTALLED = Path(__file__).parents[2]  # the folder that holds cfgs/
 OF_THE_DATA = ("label_scale", "intrinsics", "near", "far")
 # These describe the machine or the data that trained the weights, not the weights.
-NOT_INHERITED = {"device", "num_workers", *OF_THE_DATA}
+NOT_INHERITED = {"device", "num_workers", "timeout_minutes", *OF_THE_DATA}
 FORMATS = {".safetensors": "safetensors", ".onnx": "onnx"}  # any other suffix: authors
 OF_THE_FILE = ("ema", "tile_order")  # these say how to read the weights
 
@@ -27,7 +28,8 @@ OF_THE_FILE = ("ema", "tile_order")  # these say how to read the weights
 @dataclasses.dataclass
 class MachineSettings:
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA if there is a GPU, else cpu
-    num_workers: Index = 2  # evaluate: loader processes
+    num_workers: Index | None = 2  # evaluate: loader processes; null: by the cores
+    timeout_minutes: Timeout = TIMEOUT_MINUTES  # evaluate: how long a process waits for the others
 
 
 def run_command(
@@ -145,9 +147,9 @@ def _source_at(path: str, config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 @contextmanager
-def command_processes(device: str) -> Iterator[Processes]:
+def command_processes(device: str, timeout_minutes: float = TIMEOUT_MINUTES) -> Iterator[Processes]:
     """This process alone, or under torchrun all of them; only rank 0 then speaks."""
-    processes = join_processes(device)
+    processes = join_processes(device, timeout_minutes)
     logger.setLevel(logging.INFO if processes.is_main else logging.ERROR)
     yield processes
     processes.close()

@@ -16,6 +16,7 @@ from common import Processes, UserError, logger
 from common.batches import load_batches
 from common.files import atomic_write
 from common.processes import Interrupted
+from common.workers import choose_workers
 from methods.tools.modes import evaluating
 from methods.tools.sources import spread
 from methods.vision.images import write_png
@@ -29,13 +30,13 @@ class Report(NamedTuple):
     pictures: dict[str, np.ndarray]  # RGB
 
 
-def shard(samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
+def shard(samples: Any, processes: Processes, num_workers: int | None) -> Iterator[Any]:
     """This rank's share of a set, as batches of one; for a bad sample, its UserError.
 
     Shares are not padded, so each sample is scored once. Every rank must run to the end.
     """
     mine = range(processes.rank, len(samples), processes.count)
-    workers = min(num_workers, len(mine) // 4)
+    workers = min(choose_workers(num_workers), len(mine) // 4)
     with closing(load_batches(partial(_alone, samples), mine, processes.device, workers)) as loaded:
         for batch, _ in loaded:
             if processes.signalled:
@@ -61,7 +62,9 @@ class Tally:
         self.skipped: list[str] = []  # for each sample that could not be scored, the reason
         self.pictures: dict[str, np.ndarray] = {}
 
-    def readable(self, samples: Any, processes: Processes, num_workers: int) -> Iterator[Any]:
+    def readable(
+        self, samples: Any, processes: Processes, num_workers: int | None
+    ) -> Iterator[Any]:
         """This rank's share of the set, as batches of one. The unreadable count as skipped."""
         for batch in shard(samples, processes, num_workers):
             if isinstance(batch, UserError):
@@ -94,7 +97,7 @@ def score_sets(
     sets: Sequence[Any],
     score_one: Callable[[Any, Any, Tally], None],
     processes: Processes,
-    num_workers: int,
+    num_workers: int | None,
 ) -> dict[str, Report]:
     """Every sample once, shared among the ranks. `score_one` gets it, its set and the tally."""
     reports = {}

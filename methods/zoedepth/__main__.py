@@ -32,7 +32,7 @@ QUICK_START_SIZE = {"image_height": 56, "image_width": 84}
 def run_predict(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         if processes.is_main:
             predict(build(weights, cfg, processes.device), arguments.input, arguments.out, cfg)
 
@@ -41,7 +41,7 @@ def run_evaluate(arguments: Namespace) -> None:
     weights = read_weights(arguments.weights)
     cfg = settings_from(CommandSettings, weights.config, arguments.overrides)
     cfg = with_data(cfg, "validation_data_path", arguments.data, weights.config)
-    with command_processes(cfg.device) as processes:
+    with command_processes(cfg.device, cfg.timeout_minutes) as processes:
         model = build(weights, cfg, processes.device)
         sources = finder(cfg, model.variant).validation(cfg.validation_data_path, "DATA")
         sets = validation_sets(sources, cfg, model.variant)

@@ -36,7 +36,7 @@ def score(
     sets: list[DepthSet],
     cfg: DepthSettings,
     processes: common.Processes,
-    num_workers: int = 0,
+    num_workers: int | None = 0,
 ) -> Report:
     """Every frame at its label's size, once, shared among the ranks."""
     reports = score_sets(model, sets, partial(_score_frame, model, cfg), processes, num_workers)

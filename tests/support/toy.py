@@ -3,6 +3,7 @@ CREStereo lacks. Its extra keys stage accidents."""
 
 import os
 import signal
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class Config(common.RunConfig):
     signal_in_validation: int | None = None
     crash_in_validation: int | None = None
     unreadable: list[int] = field(default_factory=list)  # these training samples
+    stall_at: int | None = None  # the last rank stops answering in this step
     greedy_at: int | None = None  # asks for more memory than there is, in this step
     crash_once_at: int | None = (
         None  # SIGKILL to the last rank; not after torchrun has restarted the ranks
@@ -112,6 +114,8 @@ def main(cfg, run):
         first_try = os.getenv("TORCHELASTIC_RESTART_COUNT") == "0"
         if step == cfg.crash_once_at and last_rank and first_try:
             os.kill(os.getpid(), signal.SIGKILL)
+        if step == cfg.stall_at and last_rank:
+            time.sleep(3600)
         if step == cfg.greedy_at:
             torch.empty(2**50)
         lr = cfg.base_lr * cfg.schedule(step, run.steps, run.epoch_steps)
