@@ -7,21 +7,32 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from common.fused_batchnorm import FusedSyncBatchNorm
+
+
+def _summed_over_ranks(values: Tensor) -> Tensor:
+    total = values.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total
+
 
 class _SumOverRanks(torch.autograd.Function):
     """Every rank's loss depends on every rank's input, so the gradient is summed as well."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        total = values.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
-        return total
+        return _summed_over_ranks(values)
 
-    backward = forward
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _summed_over_ranks(grad)
 
 
-class CpuSyncBatchNorm(_BatchNorm):
-    """Statistics over all ranks' batches. The stock layer, and any subclass, refuses the CPU."""
+class SyncBatchNorm(_BatchNorm):
+    """Statistics over all ranks' batches, with one collective forward and one backward.
+
+    The stock layer refuses the CPU, waits for the GPU in every pass, and breaks a compiled graph.
+    """
 
     def _check_input_dim(self, input: Tensor) -> None:
         """Any (B, C, ...) will do."""
@@ -29,31 +40,68 @@ class CpuSyncBatchNorm(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return super().forward(input)
+        if self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+        if self._suits_fused_kernels(input):
+            tensors = self.weight, self.bias, self.running_mean, self.running_var
+            return FusedSyncBatchNorm.apply(input, *tensors, self.momentum, self.eps)
+        return self._by_formula(input)
+
+    def _suits_fused_kernels(self, input: Tensor) -> bool:
+        """A compiler fuses the formula by itself, and cannot trace these kernels."""
+        if not input.is_cuda or torch.compiler.is_compiling():
+            return False
+        if not self.affine or self.momentum is None or self.running_mean is None:
+            return False
+        return self.running_mean.dtype == torch.promote_types(input.dtype, torch.float32)
+
+    def _by_formula(self, input: Tensor) -> Tensor:
         x = input.to(torch.promote_types(input.dtype, torch.float32))
-        axes = [0, *range(2, x.dim())]
-        # Float64 sums: in float32, E[x²] - E[x]² cancels badly when the mean is large.
-        var, mean = (moment.double() for moment in torch.var_mean(x, axes, correction=0))
-        local = torch.stack([mean, var + mean**2, torch.ones_like(mean)]) * x[:, 0].numel()
-        total, squares, count = _SumOverRanks.apply(local)
-        mean, var = total / count, (squares / count - (total / count) ** 2).clamp(min=0)
-        if self.running_mean is not None and self.running_var is not None:
-            seen = self.get_buffer("num_batches_tracked").add_(1)
-            weight = 1 / int(seen) if self.momentum is None else self.momentum
-            unbiased = var.detach() * count.detach() / (count.detach() - 1).clamp(min=1)
-            self.running_mean.lerp_(mean.detach().to(self.running_mean), weight)
-            self.running_var.lerp_(unbiased.to(self.running_var), weight)
+        mean, var, count = _joint_moments(x)
+        self._track(mean.detach(), var.detach(), count.detach())
         shape = (-1,) + (1,) * (x.dim() - 2)
-        x = (x - mean.to(x.dtype).view(shape)) * (var + self.eps).rsqrt().to(x.dtype).view(shape)
-        x = x * self.weight.view(shape) + self.bias.view(shape) if self.affine else x
+        invstd = (var + self.eps).rsqrt()
+        x = (x - mean.to(x.dtype).view(shape)) * invstd.to(x.dtype).view(shape)
+        if self.affine:
+            x = x * self.weight.view(shape) + self.bias.view(shape)
         return x.to(input.dtype)
 
+    def _track(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
+        if self.running_mean is None or self.running_var is None:
+            return
+        weight: Any = self.momentum
+        if weight is None:  # the plain mean over all batches so far
+            assert self.num_batches_tracked is not None
+            weight = (1 / self.num_batches_tracked.double()).to(self.running_mean.dtype)
+        unbiased = var * count / (count - 1).clamp(min=1)
+        self.running_mean.lerp_(mean.to(self.running_mean.dtype), weight)
+        self.running_var.lerp_(unbiased.to(self.running_var.dtype), weight)
 
-def synchronize_batchnorm(model: nn.Module, device: torch.device) -> None:
-    """Change plain BatchNorm layers in place. Subclasses stay: they have a forward of their own."""
+
+CpuSyncBatchNorm = SyncBatchNorm  # its name in earlier releases
+
+
+def _joint_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each channel's mean, biased variance and number of values, over all ranks."""
+    own_var, own_mean = torch.var_mean(x, [0, *range(2, x.dim())], correction=0)
+    # Float64 sums: in float32, E[x²] - E[x]² cancels badly when the mean is large.
+    own_var = own_var.double()
+    own_mean = own_mean.double()
+    own_moments = torch.stack([own_mean, own_var + own_mean**2, torch.ones_like(own_mean)])
+    total, squares, count = _SumOverRanks.apply(own_moments * (x.numel() // x.shape[1]))
+    mean = total / count
+    var = (squares / count - (total / count) ** 2).clamp(min=0)
+    return mean, var, count
+
+
+def synchronize_batchnorm(model: nn.Module, device: torch.device | None = None) -> None:
+    """Change plain BatchNorm layers in place. Subclasses stay: they have a forward of their own.
+
+    The layer is the same on every `device`.
+    """
     for layer in model.modules():
         if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
-            layer.__class__ = nn.SyncBatchNorm if device.type == "cuda" else CpuSyncBatchNorm
-            vars(layer)["process_group"] = None  # all that the stock layer adds
+            layer.__class__ = SyncBatchNorm
 
 
 def running_statistics(model: nn.Module) -> list[Tensor]:

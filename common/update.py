@@ -26,7 +26,7 @@ def distribute(model: nn.Module, run: Run) -> nn.Module:
     net: Any = model
     if run.processes.count > 1:
         if run.cfg.sync_batchnorm:
-            synchronize_batchnorm(model, run.device)
+            synchronize_batchnorm(model)
         # No buffers are sent in a forward pass: a save evens them. The option's name is changing.
         renamed = "forward_sync_buffers" in inspect.signature(DDP).parameters
         options: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}

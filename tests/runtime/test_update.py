@@ -13,14 +13,12 @@ class Fused(nn.BatchNorm2d):
     pass
 
 
-@pytest.mark.parametrize(
-    ("device", "kind"), [("cpu", CpuSyncBatchNorm), ("cuda", nn.SyncBatchNorm)]
-)
-def test_batchnorm_is_swapped_with_its_tensors_and_mode_and_subclasses_stay(device, kind):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_batchnorm_is_swapped_with_its_tensors_and_mode_and_subclasses_stay(device):
     model = nn.Sequential(nn.Sequential(nn.BatchNorm2d(3, momentum=0.3).eval()), Fused(3))
     before = model.state_dict(keep_vars=True)
     synchronize_batchnorm(model, torch.device(device))
-    assert (type(model[0][0]), type(model[1])) == (kind, Fused)
+    assert (type(model[0][0]), type(model[1])) == (CpuSyncBatchNorm, Fused)
     assert model[0][0].momentum == 0.3 and not model[0][0].training
     after = model.state_dict(keep_vars=True)
     assert list(after) == list(before) and all(after[name] is before[name] for name in before)
