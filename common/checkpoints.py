@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from common.errors import UserError
 from common.files import FORMAT_VERSION, atomic_write
 from common.resume import epoch_files, find_origin, restore_optimizer
 from common.run import Run, logger
-from common.sharing import copy_from_main
+from common.sharing import copy_from_main, fetch, read_on_main
 from common.typed import to_plain
 
 
@@ -26,14 +28,16 @@ class Checkpoints:
         self.run, self.log, self.model, self.optimizer = run, log, model, optimizer
         self.more, self.folder = {"log": log, **more}, run.folder / "models"
         self.step, self.validated = 0, False  # the saved step, and whether it has been scored
-        self._snapshot: dict[str, Any] = {}
+        self._snapshot: dict[str, Any] = {}  # only rank 0 keeps one
+        self._snapshot_step: int | None = None
         self._writer, self._saved_at = ThreadPoolExecutor(max_workers=1), time.monotonic()
         self._writes: list[Future[None]] = []
         run.cleanup.callback(self._wait)
 
     def resume(self) -> int:
         """Load the state to continue from, if there is one. Returns the steps already taken."""
-        origin = self.run.processes.on_main(find_origin, self.run, type(self.model).__name__)
+        model_name = type(self.model).__name__
+        origin = read_on_main(self.run.processes, lambda: find_origin(self.run, model_name))
         self.start_weights, self.best = origin.weights, origin.best
         if origin.state:
             self._restore(origin.state, origin.path, origin.own)
@@ -51,20 +55,26 @@ class Checkpoints:
         self.step = state["iters"] if exact else state["epoch"] * run.epoch_steps
         run.samples_seen = state.get("samples_seen", self.step * run.total_batch)
         self.validated = own and state.get("validated", False)
-        try:
-            for name, part in self.more.items():  # first, since an EMA may be the model itself
-                if state.get(name) and (exact or name != "log"):
-                    part.load_state_dict(state[name])
-            tensors = state["state_dict"].items()
-            self.model.load_state_dict({k.removeprefix("module."): v for k, v in tensors})
-            restore_optimizer(self.optimizer, state["optim_state_dict"])
-        except (RuntimeError, ValueError, KeyError) as error:
-            cause = f"{path} does not fit this model ({' '.join(str(error).split())[:300]})"
-            remedy = "use pretrained= and strict_load=false in a new log_dir"
-            raise UserError(f"{cause}; to take what fits, {remedy}") from None
+        for name, part in self.more.items():  # first, since an EMA may be the model itself
+            if state.get(name) and (exact or name != "log"):
+                self._load_part(part, state[name], path)
+        weights = {k.removeprefix("module."): v for k, v in state["state_dict"].items()}
+        self._load_part(self.model, weights, path)
+        # The optimiser keeps these very tensors.
+        moments = fetch(state["optim_state_dict"], run.processes, run.device)
+        with _explaining_a_misfit(path):
+            restore_optimizer(self.optimizer, moments)
         if not own and self.step >= run.steps:
             remedy = "raise n_total_epoch to go on, or give it as pretrained= to start at step 0"
             raise UserError(f"{path} has already trained for {state['epoch']} epochs; {remedy}")
+
+    def _load_part(self, part: Any, saved: Any, path: object) -> None:
+        """A module's tensors go from the file to each rank's device, and not through its host."""
+        on_device = isinstance(part, nn.Module | torch.optim.Optimizer)
+        device = self.run.device if on_device else torch.device("cpu")
+        fetched = fetch(saved, self.run.processes, device)
+        with _explaining_a_misfit(path):
+            part.load_state_dict(fetched)
 
     @property
     def validation_pending(self) -> bool:
@@ -112,7 +122,7 @@ class Checkpoints:
 
     def keep_best(self, step: int, score: float, lower_is_better: bool) -> None:
         """Record a validation, and write best.pth if its score is the best so far."""
-        if not self._snapshot or self.step != step:
+        if self._snapshot_step != step:
             self._take_snapshot(step)
         sign, self.validated = 1 if lower_is_better else -1, True
         if sign * score < (sign * self.best["score"] if self.best else math.inf):
@@ -125,17 +135,32 @@ class Checkpoints:
     def _take_snapshot(self, step: int) -> None:
         self._wait()
         self._share_statistics()
-        run, model = self.run, self.model
-        self.step, self.validated, self._saved_at = step, False, time.monotonic()
-        self._snapshot = state = {name: part.state_dict() for name, part in self.more.items()}
-        state.update(format_version=FORMAT_VERSION, model=type(model).__name__)
-        state.update(config=to_plain(run.cfg), samples_seen=run.samples_seen)
-        # The rest is as in the CREStereo port's files.
-        state.update(epoch=step // run.epoch_steps, iters=step, epoch_size=run.epoch_steps)
-        state.update(batch_size=run.total_batch, train_loss=self.log.last_loss)
-        state.update(state_dict=model.state_dict(), optim_state_dict=self.optimizer.state_dict())
-        if run.processes.is_main:  # `.cpu()` would alias a CPU tensor, which training then changes
-            self._snapshot = tree_map_only(torch.Tensor, lambda t: t.to("cpu", copy=True), state)
+        run = self.run
+        self.step = step
+        self.validated = False
+        self._saved_at = time.monotonic()
+        self._snapshot_step = step
+        self._snapshot = {}  # or the host would hold two at once
+        more = {name: part.state_dict() for name, part in self.more.items()}  # the log's gathers
+        if not run.processes.is_main:
+            return
+        state = {
+            **more,
+            "format_version": FORMAT_VERSION,
+            "model": type(self.model).__name__,
+            "config": to_plain(run.cfg),
+            "samples_seen": run.samples_seen,
+            # The keys of the CREStereo port's checkpoints.
+            "epoch": step // run.epoch_steps,
+            "iters": step,
+            "epoch_size": run.epoch_steps,
+            "batch_size": run.total_batch,
+            "train_loss": self.log.last_loss,
+            "state_dict": self.model.state_dict(),
+            "optim_state_dict": self.optimizer.state_dict(),
+        }
+        # `.cpu()` would alias a CPU tensor, which training then changes.
+        self._snapshot = tree_map_only(torch.Tensor, lambda t: t.to("cpu", copy=True), state)
 
     def _share_statistics(self) -> None:
         """Unsynchronised BatchNorm layers drift apart, and validation must score what is saved.
@@ -173,3 +198,13 @@ class Checkpoints:
         writes, self._writes = self._writes, []
         if errors := [error for write in writes if (error := write.exception())]:
             raise errors[0]
+
+
+@contextmanager
+def _explaining_a_misfit(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, KeyError) as error:
+        cause = f"{path} does not fit this model ({' '.join(str(error).split())[:300]})"
+        remedy = "use pretrained= and strict_load=false in a new log_dir"
+        raise UserError(f"{cause}; to take what fits, {remedy}") from None

@@ -63,16 +63,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             temporary.unlink()
 
 
-def read_torch_file(path: Path) -> dict[str, Any]:
-    """A dict saved by torch, on the CPU. Nothing in the file is run."""
+def read_torch_file(path: Path, mmap: bool = False) -> dict[str, Any]:
+    """A dict saved by torch, on the CPU. Nothing in the file is run.
+
+    With `mmap` the tensors lie in the page cache, which a node's processes share. The file may
+    then be replaced, but not overwritten in place, while they are in use.
+    """
     try:
-        if zipped := zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:  # torch itself would load a flipped bit
-                members = archive.infolist()
-                swollen = sum(m.file_size for m in members) > 100 * path.stat().st_size
-                if swollen or archive.testzip() or any(m.external_attr & 0x10 for m in members):
-                    raise zipfile.BadZipFile  # with that attribute, torch reads a member as empty
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        zipped = zipfile.is_zipfile(path)
+        members = _checked_members(path) if zipped else []
+        mappable = zipped and all(m.compress_type == zipfile.ZIP_STORED for m in members)
+        content = _load(path, mmap and mappable)
     except pickle.UnpicklingError:
         cause = "is not a checkpoint, or holds objects other than tensors and plain values"
         raise (UserError if zipped else Damaged)(f"{path} {cause}, which are never run") from None
@@ -85,3 +86,21 @@ def read_torch_file(path: Path) -> dict[str, Any]:
     if content.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{path} is of format {content['format_version']}; update this code")
     return content
+
+
+def _checked_members(path: Path) -> list[zipfile.ZipInfo]:
+    """Torch itself would load a flipped bit."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        swollen = sum(m.file_size for m in members) > 100 * path.stat().st_size
+        has_folder = any(m.external_attr & 0x10 for m in members)  # torch reads it as empty
+        if swollen or has_folder or archive.testzip():
+            raise zipfile.BadZipFile
+    return members
+
+
+def _load(path: Path, mmap: bool) -> Any:
+    if mmap:
+        with suppress(RuntimeError, UnicodeError):  # not every file system or name can be mapped
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    return torch.load(path, map_location="cpu", weights_only=True)

@@ -46,6 +46,13 @@ class Processes:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
 
+    def gather_on_main(self, value: Any) -> list[Any]:
+        """As `gather`, for large values: the other ranks get an empty list."""
+        values = [value] * self.count if self.is_main else []
+        if self.count > 1:
+            dist.gather_object(value, values or None, dst=0, group=self.host_group)
+        return values
+
     def on_main(self, work: Callable[..., T], *arguments: Any) -> T:
         """Rank 0 does the work; every rank gets its result, or its UserError."""
         try:
@@ -70,6 +77,14 @@ class Processes:
         if self.count > 1:
             dist.barrier(self.host_group)  # no rank leaves while rank 0 may still be writing
             dist.destroy_process_group()
+
+
+def ranks_on_node() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
 
 
 def join_processes(
@@ -101,8 +116,8 @@ def _pick_device(name: str) -> torch.device:
         raise UserError("device is cuda, but torch finds no GPU; use device=cpu")
     if not gpus:
         return torch.device("cpu")
-    if (wanted := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > gpus:
+    if (wanted := ranks_on_node()) > gpus:
         remedy = f"use --nproc_per_node={gpus}, or device=cpu"
         raise UserError(f"{wanted} processes but {gpus} GPU(s) here; {remedy}")
-    torch.cuda.set_device(own := int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cuda", own)
+    torch.cuda.set_device(local_rank())
+    return torch.device("cuda", local_rank())

@@ -1,6 +1,7 @@
 """Where a run starts: its own latest checkpoint, `loadmodel`, `pretrained`, or nothing."""
 
 import re
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ def newest_checkpoint(models: Path) -> tuple[Path | None, dict[str, Any]]:
         if latest in whole or (whole and path != best):  # only best.pth may be newer than an epoch
             continue
         try:
-            whole[path] = read_torch_file(path)
+            whole[path] = read_torch_file(path, mmap=True)
         except Damaged as error:
             damaged[path] = error
     newest = max(whole, key=lambda path: whole[path].get("iters", 0), default=None)
@@ -44,8 +45,8 @@ def newest_checkpoint(models: Path) -> tuple[Path | None, dict[str, Any]]:
         aside = path.rename(f"{path}.damaged-{path.stat().st_ctime_ns}")
         logger.warning(f"{path} is damaged, and is set aside as {aside.name}; using {newest.name}")
     if newest and latest in damaged:
-        with atomic_write(latest) as file:
-            file.write(newest.read_bytes())
+        with atomic_write(latest) as file, newest.open("rb") as source:
+            shutil.copyfileobj(source, file)
     return newest, whole[newest] if newest else {}
 
 
@@ -69,7 +70,7 @@ def find_origin(run: Run, model_name: str) -> Origin:
         path = (path / "models" if (path / "models").is_dir() else path) / "latest.pth"
     elif not path.exists() or path.suffix.lower() in (".safetensors", ".mge"):
         return Origin(weights=cfg.loadmodel)
-    if "optim_state_dict" not in (state := read_torch_file(path)):
+    if "optim_state_dict" not in (state := read_torch_file(path, mmap=True)):
         return Origin(weights=str(path))
     _require_resumable(state, path, model_name)
     best = _comparable_best(run, own)
@@ -111,5 +112,8 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -
     optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
     for parameter, moments in optimizer.state.items():
         for name, moment in moments.items():
-            if torch.is_tensor(moment) and moment.dim():  # fused kernels need equal memory layouts
+            if not torch.is_tensor(moment) or moment.dim() == 0:
+                continue
+            # Fused kernels need equal memory layouts.
+            if moment.shape != parameter.shape or moment.stride() != parameter.stride():
                 moments[name] = torch.empty_like(parameter).copy_(moment.view_as(parameter))

@@ -1,12 +1,16 @@
 """Rank 0's tensors to the other ranks, one at a time. Pickling a state would triple it on each."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from common.processes import Processes
+
+T = TypeVar("T")
 
 
 @torch.no_grad()
@@ -20,3 +24,36 @@ def copy_from_main(tensors: Iterable[Tensor], processes: Processes) -> None:
         dist.broadcast(message, src=0, group=group)
         if message is not tensor:
             tensor.copy_(message)
+
+
+def read_on_main(processes: Processes, read: Callable[[], T]) -> T:
+    """As `on_main`, but the other ranks get only the shapes of the tensors, until they `fetch`."""
+    whole: Any = None
+
+    def outline() -> T:
+        nonlocal whole
+        whole = read()
+        return tree_map_only(Tensor, _placeholder, whole)
+
+    outlined = processes.on_main(outline)
+    return whole if processes.is_main else outlined
+
+
+def fetch(part: T, processes: Processes, device: torch.device) -> T:
+    """A part of what `read_on_main` gave, with copies of rank 0's tensors on this rank's device."""
+
+    def fetch_tensor(tensor: Tensor) -> Tensor:
+        if tensor.dim() == 0:
+            return tensor.clone()
+        received = torch.empty_like(tensor, device=device)
+        if processes.is_main:
+            received.copy_(tensor.detach())
+        copy_from_main([received], processes)
+        return received
+
+    return tree_map_only(Tensor, fetch_tensor, part)
+
+
+def _placeholder(tensor: Tensor) -> Tensor:
+    """A scalar, such as Adam's count of steps, travels at once and stays on the host."""
+    return tensor.clone() if tensor.dim() == 0 else torch.empty_like(tensor, device="meta")

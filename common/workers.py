@@ -4,6 +4,8 @@ import math
 import os
 from pathlib import Path
 
+from common.processes import ranks_on_node
+
 CORES_FOR_TRAINING = 2  # of each rank's: one launches kernels, one pins batches and communicates
 MOST_WORKERS = 16
 CGROUP = Path("/sys/fs/cgroup")
@@ -13,8 +15,7 @@ def choose_workers(num_workers: int | None) -> int:
     """`num_workers` itself; for None, a number that suits this rank's share of the cores."""
     if num_workers is not None:
         return num_workers
-    ranks_on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    spare_cores = usable_cores() // ranks_on_node - CORES_FOR_TRAINING
+    spare_cores = usable_cores() // ranks_on_node() - CORES_FOR_TRAINING
     return min(max(spare_cores, 1), MOST_WORKERS)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 import common
+from common.sharing import copy_from_main
 from methods.mvsplat.data import SceneSet
 from methods.mvsplat.loss import Example, image_losses
 from methods.mvsplat.lpips import LPIPS, load_lpips
@@ -38,7 +39,7 @@ def prepare_judges(cfg: SplatSettings, processes: common.Processes, training: bo
     needed, lpips = training and cfg.loss.lpips > 0, None
     try:
         if needed or cfg.score_lpips:
-            lpips = processes.on_main(lambda: load_lpips(cfg.lpips_files, torch.device("cpu")))
+            lpips = _shared_lpips(cfg, processes)
         else:
             common.logger.info("LPIPS is not scored, since score_lpips is false")
     except common.UserError as error:
@@ -46,7 +47,16 @@ def prepare_judges(cfg: SplatSettings, processes: common.Processes, training: bo
             raise
         common.logger.warning(f"The other scores follow, but {error}")
     rasterization = gsplat_on(processes.device) if cfg.use_gsplat else None
-    return Judges(lpips and lpips.to(processes.device), rasterization)
+    return Judges(lpips, rasterization)
+
+
+def _shared_lpips(cfg: SplatSettings, processes: common.Processes) -> LPIPS:
+    """Only rank 0 needs the files."""
+    loaded: list[LPIPS] = []
+    processes.on_main(lambda: loaded.append(load_lpips(cfg.lpips_files, processes.device)))
+    lpips = loaded[0] if processes.is_main else LPIPS().to(processes.device)
+    copy_from_main(lpips.state_dict().values(), processes)
+    return lpips
 
 
 def score(

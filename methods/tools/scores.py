@@ -27,7 +27,7 @@ PICTURES_PER_SET = 4
 
 class Report(NamedTuple):
     metrics: dict[str, float]  # flat; with several sets, their mean beside each "<set>/<metric>"
-    pictures: dict[str, np.ndarray]  # RGB
+    pictures: dict[str, np.ndarray]  # RGB; only rank 0 has them
 
 
 def shard(samples: Any, processes: Processes, num_workers: int | None) -> Iterator[Any]:
@@ -73,8 +73,13 @@ class Tally:
                 yield batch
 
     def report(self, processes: Processes) -> Report:
-        """The whole set's results. `fsum` makes them the same for any number of ranks."""
-        tallies: list[Tally] = processes.gather(self)
+        """The whole set's results. Only rank 0 collects the samples' scores and pictures."""
+        tallies: list[Tally] = processes.gather_on_main(self)
+        pictures = {name: image for tally in tallies for name, image in tally.pictures.items()}
+        return Report(processes.on_main(self._metrics, tallies), pictures)
+
+    def _metrics(self, tallies: list["Tally"]) -> dict[str, float]:
+        """`fsum` makes them the same for any number of ranks."""
         scored = [sample for tally in tallies for sample in tally.scored]
         skipped = [reason for tally in tallies for reason in tally.skipped]
         if not scored:
@@ -89,7 +94,7 @@ class Tally:
                 metrics |= {f"max_{name}": float(curve.max()), f"mean_{name}": float(curve.mean())}
             else:
                 metrics[name] = math.fsum(above) / math.fsum(below)
-        return Report(metrics, {k: v for tally in tallies for k, v in tally.pictures.items()})
+        return metrics
 
 
 def score_sets(

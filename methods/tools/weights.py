@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from common import Run, UserError, logger
 from common.files import atomic_write, read_bytes, read_torch_file
+from common.processes import ranks_on_node
 from common.resume import newest_checkpoint
 from common.typed import convert, nearest
 from methods.tools.downloads import download
@@ -46,8 +47,7 @@ def open_weights(name: str | Path, published: dict[str, str], ema: bool = True) 
             raise UserError(f"there is no weights file or run folder {name}{hint}")
         path = download(known, published[known])
 
-    reader = {".safetensors": _read_safetensors, ".mge": _read_pickled_arrays}
-    content = reader.get(path.suffix.lower(), read_torch_file)(path)
+    content = _read_by_suffix(path)
     if path.name == "best.pth" and content.get("iters") == 0:
         logger.warning(f"{path} is from step 0: no later score was better. latest.pth is the last")
     keys = ("ema", "state_dict", "model")[not ema :]
@@ -144,6 +144,14 @@ def name_lost_settings(form: str, now: dict[str, Any], usual: dict[str, Any]) ->
             "This format keeps no settings. For the same results export to .safetensors, or give "
             f"predict and evaluate: {shlex.join(lost)}"
         )
+
+
+def _read_by_suffix(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".safetensors":
+        return _read_safetensors(path)
+    if path.suffix.lower() == ".mge":
+        return _read_pickled_arrays(path)
+    return read_torch_file(path, mmap=ranks_on_node() > 1)  # a node's ranks share one copy
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
