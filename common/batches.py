@@ -15,7 +15,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.data import DataLoader
+from torch.utils.data._utils import collate as torch_collate
 
 from common.errors import UserError
 from common.run import Run
@@ -32,8 +35,8 @@ def generator(seed: int, purpose: int, major: int, minor: int = 0) -> np.random.
 class Mixture:
     """Interleaves sources by weight; each goes through its own samples in shuffled passes.
 
-    A source has a `name`, a `weight`, a length, and `sample(index, rng)` for a NamedTuple.
-    Its `describe(index)`, if it has one, names a sample's files in the log.
+    A source has a `name`, a `weight`, a length, and `sample(index, rng)` for a NamedTuple, a
+    dict or a nest of them. Its `describe(index)`, if it has one, names a sample's files in the log.
     """
 
     def __init__(self, sources: Sequence[Any], seed: int) -> None:
@@ -106,7 +109,18 @@ def _read(mixture: Mixture, size: int, start: int) -> tuple[Any, Any]:
         samples, notes = zip(*(mixture.draw(start + i) for i in range(size)), strict=True)
     except UserError as error:
         return error, ()  # raised in a worker, it would arrive wrapped in a traceback
-    return default_collate(list(samples)), notes
+    return collate(list(samples)), notes
+
+
+def collate(samples: list[Any]) -> Any:
+    """As torch's `default_collate`; and a field that is None in every sample stays None."""
+    rules: Any = {**torch_collate.default_collate_fn_map, type(None): _collate_none}
+    return torch_collate.collate(samples, collate_fn_map=rules)
+
+
+def _collate_none(values: list[Any], **_: Any) -> None:
+    if any(value is not None for value in values):
+        raise TypeError("a field is None in some of a batch's samples, and not in others")
 
 
 def load_batches(read: Any, keys: Any, device: torch.device, workers: int | None) -> Any:
@@ -125,13 +139,21 @@ def load_batches(read: Any, keys: Any, device: torch.device, workers: int | None
         generator=torch.Generator(),  # or starting the loader would draw from the model's
     )
     for batch, notes in loader:
-        if side is not None and not isinstance(batch, UserError):
-            with torch.cuda.stream(side):  # the copy overlaps the steps that are still queued
-                batch = type(batch)(*(tensor.to(device, non_blocking=True) for tensor in batch))
-            torch.cuda.current_stream().wait_stream(side)
-            for tensor in batch:
-                tensor.record_stream(torch.cuda.current_stream())
+        if side is not None:
+            batch = _to_device(batch, device, side)
         yield batch, notes
+
+
+def _to_device(batch: Any, device: torch.device, side: torch.cuda.Stream) -> Any:
+    """Every tensor in the batch, however it is nested. Whatever else it holds stays as it is."""
+    with torch.cuda.stream(side):  # the copy overlaps the steps that are still queued
+        batch = tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch)
+    training = torch.cuda.current_stream()
+    training.wait_stream(side)
+    for leaf in tree_leaves(batch):
+        if isinstance(leaf, Tensor):
+            leaf.record_stream(training)  # or a later copy could reuse its memory too soon
+    return batch
 
 
 def _outlive_stop_signals(_: int) -> None:

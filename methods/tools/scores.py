@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
-from torch.utils.data import default_collate
 
 from common import Processes, UserError, logger
-from common.batches import load_batches
+from common.batches import collate, load_batches
 from common.files import atomic_write
 from common.processes import Interrupted
 from common.workers import choose_workers
@@ -48,7 +47,7 @@ def shard(samples: Any, processes: Processes, num_workers: int | None) -> Iterat
 
 def _alone(samples: Any, index: int) -> tuple[Any, None]:
     try:
-        return default_collate([samples[index]]), None
+        return collate([samples[index]]), None
     except UserError as error:
         return error, None
 
