@@ -65,6 +65,15 @@ class Processes:
             raise box[0]
         return box[0]
 
+    def require_same(self, values: dict[str, Any], remedy: str) -> None:
+        """Ranks that differ in these would take different steps, and wait for each other."""
+        first, *others = self.gather(values)
+        for rank, other in enumerate(others, start=1):
+            for name in first:
+                if other[name] != first[name]:
+                    difference = f"{first[name]} on rank 0, but {other[name]} on rank {rank}"
+                    raise UserError(f"{name}: {difference}; {remedy}")
+
     def catch_stop_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "signalled", True))
@@ -102,12 +111,22 @@ def join_processes(
         # After a restart the launcher's store still holds the dead ranks' addresses. Each node
         # counts its own restarts, so only a single node can use the count to avoid them.
         store = dist.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    _require_one_kind_of_device(store, rank, count, device)
     backend, gpu = ("nccl", device) if device.type == "cuda" else ("gloo", None)
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=count, device_id=gpu, timeout=timeout
     )
     host_group = dist.new_group(backend="gloo", timeout=timeout)
     return Processes(rank, count, device, host_group)
+
+
+def _require_one_kind_of_device(store: Any, rank: int, count: int, device: torch.device) -> None:
+    """A node whose GPUs are out of order would wait on gloo, and the others on NCCL."""
+    store.set(f"device/{rank}", device.type)
+    kinds = store.multi_get([f"device/{other}" for other in range(count)])
+    if b"cpu" in kinds and b"cuda" in kinds:
+        cause = f"rank {kinds.index(b'cuda')} has a GPU, but rank {kinds.index(b'cpu')} has none"
+        raise UserError(f"{cause}; check that node's driver, or use device=cpu")
 
 
 def _pick_device(name: str) -> torch.device:

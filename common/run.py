@@ -26,6 +26,25 @@ LOG_FORMAT = logging.Formatter("%(asctime)s %(message)s", "%Y/%m/%d %H:%M:%S")
 logger.addFilter(lambda line: vars(line).update(msg=printable(line.getMessage()), args=()) or True)
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+# These decide which collectives a rank takes part in, or what it sends. Paths may differ by node.
+KEYS_THAT_RANKS_SHARE = (
+    "seed",
+    "log_every",
+    "n_total_epoch",
+    "minibatch_per_epoch",
+    "batch_size",
+    "total_batch_size",
+    "base_lr",
+    "schedule",
+    "mixed_precision",
+    "compile",
+    "checkpoint_activations",
+    "sync_batchnorm",
+    "freeze",
+    "validate_every",
+    "early_stop",
+    "stop_after_steps",
+)
 
 
 @dataclass
@@ -109,7 +128,11 @@ def start(cfg: RunConfig) -> Iterator[Run]:
     if not isinstance(level, int):
         raise UserError(f"log_level must be DEBUG, INFO, WARNING or ERROR, not {cfg.log_level!r}")
     processes = join_processes(cfg.device, cfg.timeout_minutes)
+    shared = {key: getattr(cfg, key) for key in KEYS_THAT_RANKS_SHARE}
+    processes.require_same(shared, "give every node the same settings")
     run = Run(cfg, processes)
+    if cfg.mixed_precision is True and processes.any(run.dtype == torch.float16):
+        run.dtype = torch.float16  # one card lacks bf16, and all must scale their gradients alike
     console = logging.StreamHandler(sys.stdout)
     console.setFormatter(LOG_FORMAT)
     # Until all checks have passed no file is touched; `Worklog.open` then writes what is kept.

@@ -44,7 +44,9 @@ class Worklog:
         run, self.sources = self.run, mixture.sources
         self.started = self.last_line = done, time.perf_counter()  # a step, and its time
         run.processes.catch_stop_signals()
-        run.processes.any(False)  # another rank may yet fail a check
+        # This also waits for the other ranks, which may yet fail a check.
+        sizes = {"training samples per source": [len(source) for source in mixture.sources]}
+        run.processes.require_same(sizes, "give every node the same data")
         if not run.processes.is_main:
             return
         with atomic_write(run.folder / "config.yaml") as file:

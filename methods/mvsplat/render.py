@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from common import logger
+from common import Processes, logger
+from common.processes import local_rank
 from methods.mvsplat.blend import blend
 from methods.mvsplat.gaussians import Gaussians
 from methods.mvsplat.harmonics import colours
 from methods.mvsplat.projection import BLUR, NEAREST, Cameras, project
 from methods.mvsplat.sweep import inverse, times
+
+WITHOUT_GSPLAT = "Rendering in plain PyTorch, which is slower than gsplat"
 
 
 class Render(NamedTuple):
@@ -89,26 +92,52 @@ def trial_scene(device: torch.device) -> tuple[Gaussians, Cameras]:
 
 def agrees(rasterization: Callable[..., Any], device: torch.device) -> bool:
     """Its cap on alpha and its footprints differ a little from the authors'."""
-    gaussians, cameras = trial_scene(device)
-    ours, theirs = (
-        render(gaussians, cameras, rasterization=r).colour for r in (None, rasterization)
-    )
+    matmul = torch.backends.cuda.matmul
+    for_training = matmul.allow_tf32
+    matmul.allow_tf32 = False  # its rounding must not decide which rasteriser a run gets
+    try:
+        gaussians, cameras = trial_scene(device)
+        ours = render(gaussians, cameras).colour
+        theirs = render(gaussians, cameras, rasterization=rasterization).colour
+    finally:
+        matmul.allow_tf32 = for_training
     return bool((ours - theirs).abs().mean() < 1e-3)
 
 
 @cache
 def gsplat_on(device: torch.device) -> Callable[..., Any] | None:
     """gsplat's function, if it is installed, runs on this device, and draws what ours does."""
-    if device.type != "cuda":
+    return gsplat_for_all(Processes(rank=0, count=1, device=device))
+
+
+def gsplat_for_all(processes: Processes) -> Callable[..., Any] | None:
+    """As `gsplat_on`, with one verdict for all ranks, which must all call it.
+
+    gsplat builds its kernels at their first use, after deleting the build folder and its lock, so
+    the ranks take turns: rank 0, whose folder all nodes may share; each other node's first rank;
+    and then the rest, which only load.
+    """
+    if processes.device.type != "cuda":
         return None
+    first_on_node = processes.is_main or local_rank() == 0
+    turns = (processes.is_main, first_on_node and not processes.is_main, not first_on_node)
+    for is_my_turn in turns:
+        own_fault = _gsplat_fault(processes.device) if is_my_turn else None
+        for rank, fault in enumerate(processes.gather(own_fault)):
+            if fault:
+                reason = f"rank {rank}: {fault}" if processes.count > 1 else fault
+                logger.warning(f"{WITHOUT_GSPLAT} ({reason})")
+                return None
+    from gsplat import rasterization
+
+    logger.info("Rendering with gsplat")
+    return rasterization
+
+
+def _gsplat_fault(device: torch.device) -> str | None:
     try:
         from gsplat import rasterization
 
-        if agrees(rasterization, device):
-            logger.info("Rendering with gsplat")
-            return rasterization
-        reason = "its trial image differs from ours"
+        return None if agrees(rasterization, device) else "its trial image differs from ours"
     except Exception as error:  # not installed, or its kernels do not build
-        reason = f"{type(error).__name__}: {error}"
-    logger.warning(f"Rendering in plain PyTorch, which is slower than gsplat ({reason})")
-    return None
+        return f"{type(error).__name__}: {error}"

@@ -16,7 +16,7 @@ from methods.mvsplat.loss import Example, image_losses
 from methods.mvsplat.lpips import LPIPS, load_lpips
 from methods.mvsplat.metrics import psnr, ssim
 from methods.mvsplat.model import Splatter
-from methods.mvsplat.render import gsplat_on, render
+from methods.mvsplat.render import gsplat_for_all, render
 from methods.mvsplat.settings import SplatSettings
 from methods.tools.modes import evaluating
 from methods.tools.scores import PICTURES_PER_SET, Report, Tally, combine
@@ -46,7 +46,7 @@ def prepare_judges(cfg: SplatSettings, processes: common.Processes, training: bo
         if needed:
             raise
         common.logger.warning(f"The other scores follow, but {error}")
-    rasterization = gsplat_on(processes.device) if cfg.use_gsplat else None
+    rasterization = gsplat_for_all(processes) if cfg.use_gsplat else None
     return Judges(lpips, rasterization)
 
 

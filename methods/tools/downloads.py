@@ -1,7 +1,10 @@
 """Published weights, fetched once."""
 
+import fcntl
 import http.client
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
@@ -18,15 +21,30 @@ def download(name: str, url: str) -> Path:
     path = Path(torch.hub.get_dir()) / "checkpoints" / f"{name}.pth"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        unchecked = path.with_name(f".{name}.{uuid.uuid4().hex}")  # other ranks may download too
-        try:
-            torch.hub.download_url_to_file(url, str(unchecked))
-            read_torch_file(unchecked)
-            unchecked.replace(path)
-        except (OSError, http.client.HTTPException, UserError) as error:
-            unchecked.unlink(missing_ok=True)  # a quota page must not stay in the cache
-            raise _failed(name, url, str(error)) from None
+        with _one_process_at_a_time(path):
+            if not path.exists():  # another rank may have fetched it meanwhile
+                _download_from_web(name, url, path)
     return path
+
+
+@contextmanager
+def _one_process_at_a_time(path: Path) -> Iterator[None]:
+    """Among those that share the cache. The Hugging Face client has a lock of its own."""
+    with path.with_name(f".{path.name}.lock").open("a") as lock:
+        with suppress(OSError):  # on a file system without locks, each fetches its own copy
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _download_from_web(name: str, url: str, path: Path) -> None:
+    unchecked = path.with_name(f".{name}.{uuid.uuid4().hex}")
+    try:
+        torch.hub.download_url_to_file(url, str(unchecked))
+        read_torch_file(unchecked, mmap=True)
+        unchecked.replace(path)
+    except (OSError, http.client.HTTPException, UserError) as error:
+        unchecked.unlink(missing_ok=True)  # a quota page must not stay in the cache
+        raise _failed(name, url, str(error)) from None
 
 
 def _download_from_hub(name: str, address: str) -> Path:

@@ -34,6 +34,7 @@ def shard(samples: Any, processes: Processes, num_workers: int | None) -> Iterat
 
     Shares are not padded, so each sample is scored once. Every rank must run to the end.
     """
+    processes.require_same({"samples to score": len(samples)}, "give every node the same data")
     mine = range(processes.rank, len(samples), processes.count)
     workers = min(choose_workers(num_workers), len(mine) // 4)
     with closing(load_batches(partial(_alone, samples), mine, processes.device, workers)) as loaded:

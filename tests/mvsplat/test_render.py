@@ -100,6 +100,19 @@ def test_our_call_suits_gsplats_signature_and_its_reference_projection():
     assert not agrees(lambda **call: on_the_cpu(**call | {"near_plane": 0.01}), "cpu")
 
 
+def test_the_trial_runs_without_tf32_and_leaves_it_on():
+    matmul = torch.backends.cuda.matmul
+    allowed = []
+
+    def blank(**call):
+        allowed.append(matmul.allow_tf32)
+        return torch.zeros(1, 2, 32, 48, 3), torch.zeros(1, 2, 32, 48, 1), {}
+
+    matmul.allow_tf32 = True
+    assert not agrees(blank, "cpu")
+    assert allowed == [False] and matmul.allow_tf32
+
+
 @pytest.mark.gpu
 def test_gsplat_takes_over_on_a_gpu():
     pytest.importorskip("gsplat")
