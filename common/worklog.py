@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
+from itertools import islice
 from operator import methodcaller
 from typing import Any
 
@@ -37,6 +38,7 @@ class Worklog:
         self.window: dict[str, list[float]] = {}  # all ranks' values since the last line
         self.epoch_losses: list[float] = []
         self.unreadable: dict[str, int] = {}  # each fault that has been named, and its source
+        self.peak_memory_gib = 0.0  # of tensors on a GPU so far, on the rank that had most
         self.bad_streak, self.last_loss = 0, 0.0  # the loss is the last whole epoch's
 
     def open(self, done: int, mixture: Mixture, optimizer: torch.optim.Optimizer) -> None:
@@ -96,19 +98,24 @@ class Worklog:
         if epoch_ends:
             self.last_loss = scalars["loss"] = _finite_mean(self.epoch_losses)
             self.epoch_losses = []
+        scalars |= self._speed_and_memory(step)
         if self.files:
             self.files.write(step, {f"train/{name}": value for name, value in scalars.items()})
-        logger.info(self._line(step, lr, scalars["loss_batch"]))
+        logger.info(self._line(step, lr, scalars["loss_batch"]) + _after_the_line(scalars))
         if self.bad_streak >= LONGEST_BAD_STREAK:
             remedy = "run `check` on the data, lower base_lr, or turn mixed_precision off"
             raise UserError(f"no finite gradient in {self.bad_streak} steps; {remedy}")
 
     def _collect(self) -> None:
         """The only place where the host reads the step's values."""
-        local = {name: torch.stack(values).tolist() for name, values in self.pending.items()}
-        notes, self.run.notes, self.pending = self.run.notes, [], {}
-        ranks = self.run.processes.gather((local, notes)) if local else []
-        for values, batches in ranks:
+        local = _read_at_once(self.pending, self.run.device)
+        notes = self.run.notes
+        self.pending = {}
+        self.run.notes = []
+        own_peak = _peak_memory_gib(self.run.device)
+        ranks = self.run.processes.gather((local, notes, own_peak)) if local else []
+        for values, batches, peak in ranks:
+            self.peak_memory_gib = max(self.peak_memory_gib, peak)
             for name in values:
                 self.window[name] = self.window.get(name, []) + values[name]
             self.epoch_losses += values["loss"]
@@ -118,7 +125,7 @@ class Worklog:
             self.bad_streak = 0 if math.isfinite(norm) else self.bad_streak + 1
             if self.bad_streak:  # name the batches whose loss was not finite; with none, all
                 own = slice(step * self.run.accumulation, (step + 1) * self.run.accumulation)
-                passes = [p for v, b in ranks for p in zip(v["loss"][own], b[own], strict=False)]
+                passes = [p for v, b, _ in ranks for p in zip(v["loss"][own], b[own], strict=False)]
                 suspects = [each for each in passes if not math.isfinite(each[0])] or passes
                 names = "; ".join(name for _, batch in suspects for _, name, _ in batch)
                 logger.warning(f"Skipped a step whose gradient was not finite, on: {names}")
@@ -132,6 +139,15 @@ class Worklog:
         if count > max(3, run.cfg.max_unreadable * len(source)):
             run.processes.signalled = True  # so that the run is saved first
             run.failure = f"{source.name}: over max_unreadable, with {count} such as: {faults[0]}"
+
+    def _speed_and_memory(self, step: int) -> dict[str, float]:
+        """The speed is that of all ranks together, since the last line or validation."""
+        last_step, last_time = self.last_line
+        samples = (step - last_step) * self.run.total_batch
+        figures = {"samples_per_second": samples / (time.perf_counter() - last_time)}
+        if self.peak_memory_gib:
+            figures["peak_memory_gib"] = self.peak_memory_gib
+        return figures
 
     def _line(self, step: int, lr: float, loss: float) -> str:
         run, now = self.run, time.perf_counter()
@@ -180,6 +196,28 @@ def _header(run: Run, mixture: Mixture, optimizer: torch.optim.Optimizer) -> Ite
         yield f"batch_size is lowered {change}, to divide total_batch_size"
     if run.cfg.num_workers is None:
         yield f"{run.num_workers} loader worker(s) for each process, of {usable_cores()} cores here"
+
+
+def _read_at_once(pending: dict[str, list[Tensor]], device: torch.device) -> dict[str, list[float]]:
+    """One copy to the host for all the names, since each copy waits for the device."""
+    if not pending:
+        return {}
+    stacks = [torch.stack(values).to(device, torch.float64) for values in pending.values()]
+    numbers = iter(torch.cat(stacks).tolist())
+    return {name: list(islice(numbers, len(values))) for name, values in pending.items()}
+
+
+def _peak_memory_gib(device: torch.device) -> float:
+    """From the allocator's own count, which asks nothing of the GPU."""
+    return torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else 0.0
+
+
+def _after_the_line(scalars: dict[str, float]) -> str:
+    """Set off by a space, so that a parser of the port's line still finds the loss."""
+    figures = f"{scalars['samples_per_second']:.2f} samples/s"
+    if "peak_memory_gib" in scalars:
+        figures += f", peak {scalars['peak_memory_gib']:.1f} GiB"
+    return f" ({figures})"
 
 
 def _finite_mean(values: list[float]) -> float:

@@ -12,6 +12,7 @@ from tests.support.folders import (
     checkpoint,
     fingerprint,
     models,
+    reproducible_rows,
     rows,
     series,
 )
@@ -38,7 +39,8 @@ def test_the_worklog_opens_with_the_set_up_and_keeps_the_ports_line(whole):
     assert [line.split()[0] for line in lines[:4]] == ["1", "Total", "Source", "Parameters"]
     clock, number = r"\d\d:\d\d:\d\d", r"[\d.e-]+"
     shape = rf"{number} b/s,passed:{clock},eta:{clock},data_time:{number},lr:{number},"
-    assert re.fullmatch(shape + rf"\[1/4:2/5\] ==> loss:{number}", lines[5])
+    ports_line = shape + rf"\[1/4:2/5\] ==> loss:{number}"
+    assert re.fullmatch(ports_line + rf" \({number} samples/s\)", lines[5])
 
 
 def test_logged_losses_are_means_of_their_steps(whole, run):
@@ -54,7 +56,7 @@ def test_the_saved_config_reruns_the_run(whole, run):
 
 def test_the_seed_matters_and_the_number_of_workers_does_not(whole, run, tmp_path):
     assert_same_run(whole, train(run, "num_workers=2"))
-    assert rows(train(tmp_path / "other", "seed=1")) != rows(whole)
+    assert reproducible_rows(train(tmp_path / "other", "seed=1")) != reproducible_rows(whole)
 
 
 @pytest.mark.parametrize("precision", ["false", "fp16", "bf16"])

@@ -5,6 +5,8 @@ import json
 import torch
 from torch.utils._pytree import tree_flatten_with_path
 
+OF_THE_MACHINE = ("train/samples_per_second", "train/peak_memory_gib")  # these differ between runs
+
 
 def checkpoint(folder, name="latest.pth"):
     return torch.load(folder / "models" / name, weights_only=True)
@@ -12,6 +14,10 @@ def checkpoint(folder, name="latest.pth"):
 
 def rows(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def reproducible_rows(folder):
+    return [{k: v for k, v in row.items() if k not in OF_THE_MACHINE} for row in rows(folder)]
 
 
 def series(folder, name):
@@ -40,4 +46,4 @@ def assert_same_run(first, second):
     """Everything that two runs saved and logged, apart from their settings."""
     for name in ("latest.pth", "best.pth"):
         assert_identical(*({**checkpoint(run, name), "config": None} for run in (first, second)))
-    assert rows(first) == rows(second)
+    assert reproducible_rows(first) == reproducible_rows(second)
