@@ -3,7 +3,7 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from common.batchnorm import synchronize_batchnorm
+from common.batchnorm import running_statistics, synchronize_batchnorm
 from common.cuda_graphs import keep_gradients_across_replays
 from common.errors import UserError
 from common.run import Run
@@ -86,8 +86,7 @@ class StepGuard:
         if not all(group.get("fused") for group in optimizer.param_groups):
             raise ValueError("only an optimiser with fused=True can skip a step on the device")
         self.optimizer = optimizer
-        norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
-        self.statistics = [(now, now.clone()) for layer in norms for now in layer.buffers()]
+        self.statistics = [_Backup(group) for group in _by_dtype(running_statistics(model))]
 
     @contextmanager
     def skip_unless_finite(self, grad_norm: Tensor) -> Iterator[None]:
@@ -95,9 +94,33 @@ class StepGuard:
         vars(self.optimizer)["found_inf"] = bad.float()  # the flag that GradScaler uses too
         yield
         vars(self.optimizer).pop("found_inf", None)
-        for now, last_good in self.statistics:  # the forward pass has already spoilt these
-            torch.where(bad, last_good, now, out=now)
-            last_good.copy_(now)
+        for backup in self.statistics:  # the forward pass has already spoilt these
+            backup.restore_or_renew(bad)
+
+
+class _Backup:
+    """The last good values of many small tensors, in one tensor: a few launches cover them all."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.tensors = tensors
+        self.last_good = self._joined()
+        pieces = self.last_good.split([tensor.numel() for tensor in tensors])
+        self.pieces = [piece.view_as(tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+    def restore_or_renew(self, bad: Tensor) -> None:
+        torch.where(bad, self.last_good, self._joined(), out=self.last_good)
+        torch._foreach_copy_(self.tensors, self.pieces)
+
+    def _joined(self) -> Tensor:
+        return torch.cat([tensor.flatten() for tensor in self.tensors])
+
+
+def _by_dtype(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """Given mixed types, a `_foreach` function launches a kernel for each tensor."""
+    groups: dict[torch.dtype, list[Tensor]] = {}
+    for tensor in tensors:
+        groups.setdefault(tensor.dtype, []).append(tensor)
+    return list(groups.values())
 
 
 class EMA:
@@ -109,8 +132,24 @@ class EMA:
     @torch.no_grad()
     def update(self, grad_norm: Tensor) -> None:
         """After the optimiser's step. A skipped step changes nothing, and the host never waits."""
-        if self.model is not self.source:  # a decay of 0 keeps no copy
-            means, share = [*self.model.parameters()], grad_norm.isfinite() * (1 - self.decay)
-            torch._foreach_lerp_(means, [*self.source.parameters()], [share] * len(means))
-            for kept, buffer in zip(self.model.buffers(), self.source.buffers(), strict=True):
-                kept.copy_(buffer)
+        if self.model is self.source:  # a decay of 0 keeps no copy
+            return
+        share = grad_norm.isfinite() * (1 - self.decay)
+        move_towards = _lerp_each if share.device.type == "cpu" else _lerp_in_few_launches
+        move_towards(list(self.model.parameters()), list(self.source.parameters()), share)
+        copies = _by_dtype(self.model.buffers())
+        originals = _by_dtype(self.source.buffers())
+        for kept, current in zip(copies, originals, strict=True):
+            torch._foreach_copy_(kept, current)
+
+
+def _lerp_each(means: list[Tensor], targets: list[Tensor], share: Tensor) -> None:
+    """One pass over memory, but on a GPU a launch for each tensor."""
+    torch._foreach_lerp_(means, targets, [share] * len(means))
+
+
+def _lerp_in_few_launches(means: list[Tensor], targets: list[Tensor], share: Tensor) -> None:
+    """`_foreach_mul_` has a fused kernel for a factor on the device. `_foreach_lerp_` has none."""
+    moves = torch._foreach_sub(targets, means)
+    torch._foreach_mul_(moves, share)
+    torch._foreach_add_(means, moves)

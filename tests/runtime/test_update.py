@@ -3,8 +3,10 @@ from copy import deepcopy
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import common
+from common import update
 from common.batchnorm import CpuSyncBatchNorm, synchronize_batchnorm
 from common.resume import restore_optimizer
 
@@ -52,11 +54,47 @@ def test_moments_follow_a_changed_memory_format():
     torch.testing.assert_close(new.weight, old.weight)
 
 
-def test_the_average_follows_the_weights_but_not_on_a_skipped_step():
-    model = nn.Linear(1, 1, bias=False).requires_grad_(False)
+@pytest.mark.parametrize("lerp", [update._lerp_each, update._lerp_in_few_launches])
+def test_the_average_follows_the_weights_but_not_on_a_skipped_step(lerp, device, monkeypatch):
+    monkeypatch.setattr(update, "_lerp_each", lerp)
+    model = nn.BatchNorm1d(1, device=device).requires_grad_(False)
     model.weight.fill_(0)
     ema = common.EMA(model, 0.75)
     model.weight.fill_(1)
     for norm, expected in ((1.0, 0.25), (torch.nan, 0.25), (torch.inf, 0.25), (0.0, 0.4375)):
-        ema.update(torch.tensor(norm))
+        model(torch.randn(4, 1, device=device))
+        ema.update(torch.tensor(norm, device=device))
         assert ema.model.weight.item() == expected
+        assert all(map(torch.equal, ema.model.buffers(), model.buffers()))
+
+
+class Launches(TorchDispatchMode):
+    """Counts operators. A `_foreach` is one, unless its lists differ in type or in shapes."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.__name__.startswith("_foreach"):
+            lists = [arg for arg in args if isinstance(arg, list)]
+            dtypes = {tensor.dtype for tensors in lists for tensor in tensors}
+            shapes = {tuple(tensor.shape for tensor in tensors) for tensors in lists}
+            self.count += 1 if len(dtypes) == len(shapes) == 1 else len(lists[0])
+        elif not operator.is_view:
+            self.count += 1
+        return operator(*args, **(kwargs or {}))
+
+
+def launches_after_a_step(layers):
+    model = nn.Sequential(*(nn.BatchNorm2d(3, device="meta") for _ in range(layers)))
+    guard = common.StepGuard(model, torch.optim.Adam(model.parameters(), fused=True))
+    ema = common.EMA(model, 0.9)
+    grad_norm = torch.ones((), device="meta")
+    with Launches() as launches:
+        with guard.skip_unless_finite(grad_norm):
+            pass
+        ema.update(grad_norm)
+    return launches.count
+
+
+def test_the_guard_and_the_average_take_no_more_launches_for_more_layers():
+    assert 0 < launches_after_a_step(40) == launches_after_a_step(2)
