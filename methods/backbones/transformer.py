@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.attention import fused_attention
 from methods.tools.modes import lean
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -32,7 +33,7 @@ def attend(qkv: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:
     query, key, value = (
         part.transpose(1, 2) for part in qkv.unflatten(2, (3, heads, -1)).unbind(2)
     )
-    return F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
+    return fused_attention(query, key, value, bias).transpose(1, 2).flatten(2)
 
 
 def as_map(patches: Tensor, rows: int) -> Tensor:
