@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods.tools.modes import recomputed
+from methods.tools.modes import autocast_now, recomputed
 
 
 def resize(x: Tensor, size: Sequence[int]) -> Tensor:
@@ -42,7 +42,7 @@ class Fusion(nn.Module):
 
     def forward(self, level: Tensor, coarser: Tensor | None) -> Tensor:
         if coarser is not None:
-            level = resize(coarser, level.shape[2:]) + self.resConfUnit1(level)
+            level = autocast_now(resize(coarser, level.shape[2:])) + self.resConfUnit1(level)
         return self.out_conv(self.resConfUnit2(level))
 
 

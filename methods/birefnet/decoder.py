@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from methods.backbones.dpt import resize
 from methods.birefnet.blocks import INNER, Block
-from methods.tools.modes import recomputed, without_autocast
+from methods.tools.modes import autocast_now, layer_input, recomputed, without_autocast
 
 
 def tiles(image: Tensor, count: int) -> Tensor:
@@ -74,14 +74,15 @@ class Decoder(nn.Module):
         part, x = self.get_submodule, maps[3]
         masks, gradients = [], []
         for level in (4, 3, 2, 1):
-            x = torch.cat([x, part(f"ipt_blk{level + 1}")(tiles(image, 2 << level))], dim=1)
+            x = layer_input(x, part(f"ipt_blk{level + 1}")(tiles(image, 2 << level)))
             x = recomputed(part(f"decoder_block{level}"), x, enabled=self.checkpoint_activations)
             if level > 1:
                 edges, finer = part(f"gdt_convs_{level}")(x), maps[level - 2]
                 masks.append(part(f"conv_ms_spvn_{level}")(x))
                 gradients.append(part(f"gdt_convs_pred_{level}")(edges))
                 x = x * part(f"gdt_convs_attn_{level}")(edges).sigmoid()
-                x = resize(x, finer.shape[2:]) + part(f"lateral_block{level}.conv")(finer)
+                x = autocast_now(resize(x, finer.shape[2:]))
+                x = x + part(f"lateral_block{level}.conv")(finer)
         return [*masks, self._logits(x, image)], gradients
 
     def _logits(self, x: Tensor, image: Tensor) -> Tensor:

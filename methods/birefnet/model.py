@@ -15,7 +15,7 @@ from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD
 from methods.birefnet.blocks import Block
 from methods.birefnet.decoder import Decoder
 from methods.birefnet.settings import Variant, stretched
-from methods.tools.modes import evaluating, recomputed
+from methods.tools.modes import evaluating, layer_input, recomputed
 from methods.vision.images import image_tensor
 
 TILES = 4  # a side, in the fine model
@@ -105,9 +105,9 @@ class BiRefNet(Segmenter):
 
     def segment(self, x: Tensor) -> Output:
         both = zip(self.bb(x), self.bb(resize(x, [side // 2 for side in x.shape[2:]])), strict=True)
-        maps = [torch.cat([full, resize(half, full.shape[2:])], dim=1) for full, half in both]
+        maps = [layer_input(full, resize(half, full.shape[2:])) for full, half in both]
         class_logits = self.cls_head(maps[3].mean((2, 3))) if self.variant.num_classes else None
-        context = torch.cat([resize(each, maps[3].shape[2:]) for each in maps], dim=1)
+        context = layer_input(*(resize(each, maps[3].shape[2:]) for each in maps))
         maps[3] = recomputed(self.squeeze_module, context, enabled=self.checkpoint_activations)
         (*coarser, logits), gradients = self.decoder(x, maps)
         pairs = map(GradientPair, gradients, coarser, [laplacian(x)] * 3)

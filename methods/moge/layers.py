@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from methods.backbones.norms import GroupNorm
 from methods.moge.geometry import image_plane
 from methods.tools.modes import lean
 
@@ -23,10 +24,10 @@ class ResidualBlock(nn.Module):
     def __init__(self, width: int, hidden: int, normed: bool) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.GroupNorm(1, width) if normed else nn.Identity(),
+            GroupNorm(1, width) if normed else nn.Identity(),
             nn.ReLU(inplace=normed),  # without a norm it would overwrite what is kept
             conv3x3(width, hidden),
-            nn.GroupNorm(hidden // 32, hidden) if normed else nn.Identity(),
+            GroupNorm(hidden // 32, hidden) if normed else nn.Identity(),
             nn.ReLU(inplace=normed),
             conv3x3(hidden, width),
         )
@@ -48,4 +49,5 @@ def with_coordinates(x: Tensor, aspect: float) -> Tensor:
 
 
 def projected_sum(projections: nn.ModuleList, maps: list[Tensor]) -> Tensor:
-    return torch.stack([layer(x) for layer, x in zip(projections, maps, strict=True)], 1).sum(1)
+    projected = [layer(x) for layer, x in zip(projections, maps, strict=True)]
+    return sum(projected[1:], projected[0])

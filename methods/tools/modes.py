@@ -1,4 +1,4 @@
-"""Ways to run a network: recomputing its activations, without autocast, and for evaluation."""
+"""Ways to run a network: recomputing its activations, in each precision, and for evaluation."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -40,11 +40,12 @@ def _statistics_kept(norms: list[_BatchNorm]) -> Iterator[None]:
 
 
 def lean(layer: Callable[[Tensor], Tensor], cheap: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    """`layer(cheap(*inputs))`, without keeping what lies between them, which is quick to redo.
+    """`layer(cheap(*inputs))`. A CPU keeps nothing between the two, since that is quick to redo.
 
     A recomputation stops once it has the last layer's input, so that layer is not run again.
+    A GPU is short of memory bandwidth and of launches, so there it would not be quick.
     """
-    if not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or inputs[0].device.type != "cpu":
         return layer(cheap(*inputs))
     options: Any = {"use_reentrant": False, "preserve_rng_state": False}
     return checkpoint(lambda *given: layer(cheap(*given)), *inputs, **options)
@@ -55,19 +56,45 @@ def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
+def autocast_now(x: Tensor) -> Tensor:
+    """`x` as the next layer would cast it, so that the steps until then move half the bytes."""
+    if x.is_cuda and torch.is_autocast_enabled("cuda"):
+        return x.to(torch.get_autocast_dtype("cuda"))
+    return x
+
+
+def layer_input(*maps: Tensor) -> Tensor:
+    """The maps joined along the channels. One float32 map does not widen the others."""
+    return torch.cat([autocast_now(x) for x in maps], dim=1)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Matrix products and convolutions keep all of float32's mantissa."""
+    matmul = torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    in_products = matmul.allow_tf32
+    in_convolutions = cudnn.allow_tf32
+    matmul.allow_tf32 = False
+    cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = in_products
+        cudnn.allow_tf32 = in_convolutions
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Afterwards each module is as it was, frozen ones included."""
+    """Eval mode in full float32, without gradients. Afterwards each module is as it was."""
     modes = [(module, module.training) for module in model.modules()]
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    for_training = cudnn.benchmark, matmul.allow_tf32
+    autotuning = torch.backends.cudnn.benchmark
     model.eval()
-    cudnn.benchmark = False  # it would tune again for every image size
-    matmul.allow_tf32 = False  # so that validation and `evaluate` agree
+    torch.backends.cudnn.benchmark = False  # it would tune again for every image size
     try:
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             yield
     finally:
-        cudnn.benchmark, matmul.allow_tf32 = for_training
+        torch.backends.cudnn.benchmark = autotuning
         for module, training in modes:
             module.training = training
