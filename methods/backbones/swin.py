@@ -11,13 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.norms import LayerNorm
 from methods.backbones.transformer import (
     FeedForward,
     PatchEmbedding,
     as_map,
+    attend,
     initialize_linear_layers,
 )
-from methods.tools.modes import recomputed
+from methods.tools.modes import autocast_now, recomputed
 
 
 class Shape(NamedTuple):
@@ -44,11 +46,17 @@ def offset_index(window: int, device: torch.device | None = None) -> Tensor:
 
 
 class Windows(NamedTuple):
-    """Padding, rolling and cutting into windows, as one reordering of the tokens."""
+    """Padding, rolling and cutting into windows, as one reordering of the tokens.
+
+    Fused attention takes four axes, and shares a bias along the first. Plain windows share theirs,
+    so they join the batch axis. Shifted ones each have a mask, so they join the heads' axis.
+    """
 
     order: Tensor  # (n · w²,), into the real tokens followed by the padding
     inverse: Tensor
     barred: Tensor | None  # (n, 1, w², w²): -inf between tokens that the roll brought together
+    qkv_order: Tensor  # (n · w² · 3,): the same, for each token's query, key and value
+    qkv_inverse: Tensor
 
     @staticmethod
     def plan(rows: int, columns: int, window: int, shift: int, device: torch.device) -> "Windows":
@@ -59,25 +67,62 @@ class Windows(NamedTuple):
         y, x = (torch.arange(n + -n % window, device=device).roll(-shift) for n in (rows, columns))
         padding = (y[:, None] >= rows) | (x >= columns)
         spare = rows * columns - 1 + padding.flatten().cumsum(0).view_as(padding)
-        order = cut(torch.where(padding, spare, y[:, None] * columns + x)).flatten()
-        if not shift:
-            return Windows(order, order.argsort(), None)
-        wrapped = cut(2 * (y[:, None] < shift) + (x < shift))
-        barred = torch.where(wrapped[:, :, None] == wrapped[:, None], 0, -torch.inf)
-        return Windows(order, order.argsort(), barred[:, None])
+        order = cut(torch.where(padding, spare, y[:, None] * columns + x))  # (n, w²)
+        parts = torch.arange(3, device=device)
+        if shift:
+            wrapped = cut(2 * (y[:, None] < shift) + (x < shift))
+            barred = torch.where(wrapped[:, :, None] == wrapped[:, None], 0, -torch.inf)[:, None]
+            order = order.T
+            qkv_order = 3 * order[:, None, :] + parts[:, None]  # (w², 3, n)
+        else:
+            barred = None
+            qkv_order = 3 * order[:, :, None] + parts  # (n, w², 3)
+        order = order.flatten()
+        qkv_order = qkv_order.flatten()
+        return Windows(order, _inverted(order), barred, qkv_order, _inverted(qkv_order))
 
 
-class _Reorder(torch.autograd.Function):
-    """The gradient of a permutation is its inverse, which is faster than a scatter."""
+def _inverted(order: Tensor) -> Tensor:
+    places = torch.arange(order.shape[0], device=order.device)
+    return torch.zeros_like(order).scatter(0, order, places)
+
+
+def _with_zero_token(tokens: Tensor) -> Tensor:
+    """(B, N, D) to (B, N + 1, D). That one token stands for all the padding."""
+    return torch.cat([tokens, torch.zeros_like(tokens[:, :1])], dim=1)
+
+
+class _IntoWindows(torch.autograd.Function):
+    """qkv: (B, 3 · (N + 1), D), the padding's last. Its gradient is a gather too, not a scatter."""
 
     @staticmethod
-    def forward(ctx: Any, tokens: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    def forward(ctx: Any, qkv: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
         ctx.save_for_backward(inverse)
-        return tokens.index_select(1, order)
+        ctx.real = qkv.shape[1] - 3
+        return qkv.index_select(1, order.minimum(ctx.real + order % 3))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        return grads[0].index_select(1, ctx.saved_tensors[0]), None, None
+        (inverse,) = ctx.saved_tensors
+        by_qkv = grads[0].index_select(1, F.pad(inverse[: ctx.real], (0, 3)))
+        by_padding = grads[0].index_select(1, inverse[ctx.real :])
+        batch, rows, width = by_padding.shape
+        by_qkv[:, ctx.real :] = by_padding.view(batch, rows // 3, 3, width).sum(1)
+        return by_qkv, None, None
+
+
+class _OutOfWindows(torch.autograd.Function):
+    """(B, n · w², D) to the real tokens, (B, N, D)."""
+
+    @staticmethod
+    def forward(ctx: Any, mixed: Tensor, order: Tensor, real_places: Tensor) -> Tensor:
+        ctx.save_for_backward(order)
+        return mixed.index_select(1, real_places)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        order = ctx.saved_tensors[0].clamp(max=grads[0].shape[1])
+        return _with_zero_token(grads[0]).index_select(1, order), None, None
 
 
 class WindowAttention(nn.Module):
@@ -92,33 +137,29 @@ class WindowAttention(nn.Module):
         self.register_buffer("index", offset_index(window).flatten(), persistent=False)
 
     def forward(self, tokens: Tensor, windows: Windows) -> Tensor:
-        (batch, real, width), size = tokens.shape, self.window**2
-        qkv = self.qkv(tokens)
-        if padding := windows.order.shape[0] - real:  # zeros, of which the layer makes its bias
-            qkv = torch.cat([qkv, self.qkv.bias.to(qkv.dtype).expand(batch, padding, -1)], 1)
-        qkv = _Reorder.apply(qkv, windows.order, windows.inverse)
-        parts = qkv.view(batch, -1, size, 3, self.heads, HEAD_WIDTH).permute(3, 0, 1, 4, 2, 5)
+        batch, real, width = tokens.shape
+        size = self.window**2
+        qkv = self.qkv(_with_zero_token(autocast_now(tokens))).view(batch, -1, width)
+        qkv = _IntoWindows.apply(qkv, windows.qkv_order, windows.qkv_inverse)
 
-        bias = self.relative_position_bias_table.index_select(0, self.index)
-        bias = bias.T.reshape(1, self.heads, size, size)
-        if (
-            windows.barred is None
-        ):  # fused kernels take four axes, and broadcast the bias on the first
-            query, key, value = parts.flatten(1, 2).unbind()
+        by_head = self.relative_position_bias_table.T
+        bias = autocast_now(by_head.index_select(1, self.index)).view(1, self.heads, size, size)
+        if windows.barred is None:
+            mixed = attend(qkv.view(-1, size, 3 * width), self.heads, bias)
         else:
-            query, key, value = parts.flatten(2, 3).unbind()
-            bias = (bias + windows.barred).flatten(0, 1)[None]
-        mixed = F.scaled_dot_product_attention(query, key, value, bias)
-        mixed = mixed.reshape(parts.shape[1:]).transpose(2, 3).reshape(batch, -1, width)
-        return self.proj(_Reorder.apply(mixed, windows.inverse, windows.order)[:, :real])
+            bias = (bias + autocast_now(windows.barred)).flatten(0, 1)[None]
+            mixed = attend(qkv.view(batch, size, -1), bias.shape[1], bias)
+
+        mixed = mixed.reshape(batch, -1, width)
+        return self.proj(_OutOfWindows.apply(mixed, windows.order, windows.inverse[:real]))
 
 
 class Block(nn.Module):
     def __init__(self, width: int, window: int, drop_path: float) -> None:
         super().__init__()
         self.drop_path = drop_path
-        self.norm1, self.attn = nn.LayerNorm(width), WindowAttention(width, window)
-        self.norm2, self.mlp = nn.LayerNorm(width), FeedForward(width)
+        self.norm1, self.attn = LayerNorm(width), WindowAttention(width, window)
+        self.norm2, self.mlp = LayerNorm(width), FeedForward(width)
 
     def forward(self, tokens: Tensor, windows: Windows) -> Tensor:
         tokens = self._add(tokens, self.attn(self.norm1(tokens), windows))
@@ -134,11 +175,12 @@ class Merging(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
-        self.norm = nn.LayerNorm(4 * width)
+        self.norm = LayerNorm(4 * width)
 
     def forward(self, grid: Tensor) -> Tensor:
         """(B, H, W, C) to (B, H/2, W/2, 2C), rounded up."""
-        grid = F.pad(grid, (0, 0, 0, grid.shape[2] % 2, 0, grid.shape[1] % 2))
+        if torch.compiler.is_exporting() or grid.shape[1] % 2 or grid.shape[2] % 2:
+            grid = F.pad(grid, (0, 0, 0, grid.shape[2] % 2, 0, grid.shape[1] % 2))
         cells = grid.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 4, 2, 5)
         return self.reduction(self.norm(cells.flatten(3)))
 
@@ -157,12 +199,12 @@ class Swin(nn.Module):
         self.widths = [width << stage for stage in range(4)]
         self.checkpoint_activations = checkpoint_activations
         self.patch_embed = PatchEmbedding(4, width)
-        self.patch_embed.norm = nn.LayerNorm(width)
+        self.patch_embed.norm = LayerNorm(width)
         rates = [drop_path * n / (sum(depths) - 1) for n in range(sum(depths))]
         self.layers = nn.ModuleList()
         for stage, depth in enumerate(depths):
             self.layers.append(Stage(self.widths[stage], self.window, rates[:depth], stage == 3))
-            self.add_module(f"norm{stage}", nn.LayerNorm(self.widths[stage]))
+            self.add_module(f"norm{stage}", LayerNorm(self.widths[stage]))
             del rates[:depth]
         initialize_linear_layers(self)
 
