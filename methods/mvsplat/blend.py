@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from methods.mvsplat.projection import FAINTEST, Splats
+from methods.tools.modes import without_tf32
 
 TILE = 4
 OPAQUE = 0.99  # the cap on alpha
@@ -104,6 +105,7 @@ class _Blend(torch.autograd.Function):
     """table: (6 + C, ellipses). The result is (tiles, 16, C)."""
 
     @staticmethod
+    @without_tf32()  # the terms of the quadratic nearly cancel
     def forward(ctx: Any, table: Tensor, batches: list[Batch], tiles: int) -> Tensor:
         table, monomials = F.pad(table, (0, 1)), _monomials(table)
         table[5, -1] = -100  # the blank ellipse
@@ -119,6 +121,7 @@ class _Blend(torch.autograd.Function):
         return result
 
     @staticmethod
+    @without_tf32()
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
         (table,) = ctx.saved_tensors
         by_table, monomials = torch.zeros_like(table), _monomials(table)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,7 +14,7 @@ from methods.mvsplat.harmonics import C0
 from methods.mvsplat.sweep import Rig, candidates, cost_volume
 from methods.mvsplat.transformer import WIDTH, MultiViewTransformer
 from methods.mvsplat.unet import conv3x3, cost_refiner, two_convs
-from methods.tools.modes import recomputed
+from methods.tools.modes import layer_input, recomputed
 
 DEGREE, CANDIDATES = 2, (128, 32)
 
@@ -99,7 +98,7 @@ class DepthPredictor(nn.Module):
         self, scale: int, tried: Tensor, maps: list[Tensor], rig: Rig, views: int
     ) -> tuple[Tensor, Tensor]:
         """The expected inverse depth, and each candidate's chance. maps[1] is what is matched."""
-        x = torch.cat([cost_volume(maps[1], tried, rig), *maps], dim=1)
+        x = layer_input(cost_volume(maps[1], tried, rig), *maps)
         x = self.regressor[scale](x, views) + self.regressor_residual[scale](x)
         chances = self.depth_head[scale](x).float().softmax(1)
         return (chances * tried).sum(1, keepdim=True), chances
@@ -121,11 +120,12 @@ class DepthSplatEncoder(nn.Module):
         depths, confidence, taps, features = self.depth_predictor(normalised, rig, views)
         inputs = image, depths[-1], confidence, self.feature_upsampler(taps, features)
         raw = recomputed(self._raw, *inputs, enabled=self.checkpoint_activations)
-        opacity, offset, scales, rotation, harmonics = raw.tensor_split([1, 3, 6, 10], dim=1)
+        widths = [1, 2, 3, 4, raw.shape[1] - 10]
+        opacity, offset, scales, rotation, harmonics = raw.split(widths, dim=1)
         scales = F.softplus(scales - 4).clamp(1e-10, self.scale_max)
         plain = F.pad(((image - 0.5) / C0)[:, :, None], (0, 0, 0, 0, 0, (DEGREE + 1) ** 2 - 1))
         return Maps(depths, opacity, offset, scales, rotation, harmonics + plain.flatten(1, 2))
 
     def _raw(self, image: Tensor, depth: Tensor, confidence: Tensor, fine: Tensor) -> Tensor:
-        x = self.gaussian_regressor(torch.cat([image, depth, confidence, fine], dim=1))
-        return self.gaussian_head(torch.cat([x, image, fine, confidence], dim=1)).float()
+        x = self.gaussian_regressor(layer_input(image, depth, confidence, fine))
+        return self.gaussian_head(layer_input(x, image, fine, confidence)).float()

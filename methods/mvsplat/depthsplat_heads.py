@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from methods.backbones import dinov2, dpt
 from methods.mvsplat.unet import two_convs, zeroed
+from methods.tools.modes import layer_input
 
 
 class Shape(NamedTuple):
@@ -56,7 +56,7 @@ class Head(nn.Module):
         levels = zip(self.resize_layers, self.projects, taps, strict=True)
         maps = [reassemble(project(tap)) for reassemble, project, tap in levels]
         for level, (join, mix) in enumerate(zip(self.joins, self.concat_projects, strict=True)):
-            maps[level] = mix(torch.cat([others.get(name, maps[level]) for name in join], dim=1))
+            maps[level] = mix(layer_input(*(others.get(name, maps[level]) for name in join)))
         finest = self.scratch(maps)[1][-1]
         full = dpt.resize(finest, [2 * side for side in finest.shape[2:]])
         return self.scratch.get_submodule("output_conv")(full)

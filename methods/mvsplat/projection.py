@@ -48,7 +48,8 @@ def project(means: Tensor, covariances: Tensor, opacities: Tensor, cameras: Came
 
     # The camera-frame covariance, as one product: entry (i, j) is (row i ⊗ row j) · Σ.
     pairs = turn[..., :, None, :, None] * turn[..., None, :, None, :]
-    local = pairs.flatten(4).flatten(2, 3) @ covariances.flatten(1, 2)[:, None]
+    product = torch.matmul if means.is_cpu else times  # a GPU's would round to TF32
+    local = product(pairs.flatten(4).flatten(2, 3), covariances.flatten(1, 2)[:, None])
     xx, xy, xz, _, yy, yz, _, _, zz = local.unbind(2)
     (u, v), (zoom_x, zoom_y) = slopes, zooms
     tilt_x, tilt_y = xz - u * zz, yz - v * zz

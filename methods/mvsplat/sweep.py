@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from methods.tools.modes import recomputed, without_autocast
 
 DEPTHS_AT_ONCE = 4
+BILINEAR = 0  # torch's codes for the modes of sampling
+ZEROS = 0
 
 
 def inverse(matrices: Tensor) -> Tensor:
@@ -86,15 +87,23 @@ def _places(inverse_depths: Tensor, rig: Rig, other: Tensor, height: int, width:
     return torch.stack([x / z * (2 / (width - 1)), y / z * (2 / (height - 1))], dim=3) - 1
 
 
+def _sample(maps: Tensor, places: Tensor) -> Tensor:
+    """Bilinear, with zeros outside and the corners aligned.
+
+    `F.grid_sample` would hand just this case to cuDNN, which refuses a batch of over 65,535.
+    """
+    return torch.grid_sampler_2d(
+        maps, places, interpolation_mode=BILINEAR, padding_mode=ZEROS, align_corners=True
+    )
+
+
 def _correlate_then_sample(features: Tensor, other: Tensor, places: Tensor) -> Tensor:
     """Sampling is linear, so each pixel can sample its own image of dot products."""
     products = (features.flatten(2).mT @ other.flatten(2)).view(-1, 1, *other.shape[2:])
-    costs = F.grid_sample(
-        products, places.transpose(1, 2).flatten(0, 1)[:, None], align_corners=True
-    )
+    costs = _sample(products, places.transpose(1, 2).flatten(0, 1)[:, None])
     return costs.view(len(features), *features.shape[2:], -1).permute(0, 3, 1, 2)
 
 
 def _sample_then_correlate(features: Tensor, other: Tensor, places: Tensor) -> Tensor:
-    warped = F.grid_sample(other, places, align_corners=True)
+    warped = _sample(other, places)
     return (features.flatten(2)[:, :, None] * warped).sum(1).unflatten(2, features.shape[2:])

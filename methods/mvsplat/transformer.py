@@ -3,11 +3,12 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.attention import fused_attention
+from methods.backbones.norms import LayerNorm
 from methods.mvsplat.unet import TwoLayers
-from methods.tools.modes import recomputed
+from methods.tools.modes import autocast_now, recomputed
 
 WIDTH = 128
 
@@ -49,11 +50,11 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.merge = (
             nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4)
         )
-        self.norm1 = nn.LayerNorm(WIDTH)
+        self.norm1 = LayerNorm(WIDTH)
         if feed_forward:
             wide = nn.Linear(2 * WIDTH, 8 * WIDTH, bias=False)
             self.mlp = TwoLayers(wide, nn.GELU(), nn.Linear(8 * WIDTH, WIDTH, bias=False))
-            self.norm2 = nn.LayerNorm(WIDTH)
+            self.norm2 = LayerNorm(WIDTH)
 
     def forward(
         self, source: Tensor, target: Tensor, others: Tensor | None, mask: Tensor | None
@@ -70,7 +71,7 @@ class Attention(nn.Module):
             # Keys run by place and then view, the mask by view and then place. The weights were
             # trained with that mismatch.
             mask = None if mask is None else mask.repeat(1, 1, 1, others.shape[1])
-        mixed = F.scaled_dot_product_attention(self.q_proj(source), key, value, mask)
+        mixed = fused_attention(self.q_proj(source), key, value, mask)
         return self.norm1(self.merge(mixed))
 
 
@@ -83,8 +84,11 @@ class Block(nn.Module):
         """With a mask, the windows are shifted."""
         rows, columns = (0 if mask is None else side // 4 for side in grid.shape[1:3])
         entered, cross = _cut(grid.roll((-rows, -columns), (1, 2))), self.cross_attn_ffn
-        x = entered + self.self_attn(entered, entered, None, mask)
-        x = x + cross.norm2(cross.mlp(torch.cat([x, cross(x, entered, others, mask)], dim=3)))
+        target = autocast_now(entered)  # once, for the five layers that read it
+        x = entered + self.self_attn(target, target, None, mask)
+        source = autocast_now(x)
+        message = cross(source, target, others, mask)
+        x = x + cross.norm2(cross.mlp(torch.cat([source, message], dim=3)))
         return _join(x, grid.shape[1]).roll((rows, columns), (1, 2))
 
 

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.attention import fused_attention
+from methods.backbones.norms import GroupNorm
 from methods.tools.modes import lean, recomputed
 
 HEAD_WIDTH = 32
@@ -42,8 +44,8 @@ def zeroed(layer: nn.Module) -> nn.Module:
 
 def _layers(inputs: int, width: int, norm_first: bool) -> nn.Sequential:
     if norm_first:
-        return nn.Sequential(nn.GroupNorm(8, inputs), nn.SiLU(), conv3x3(inputs, width))
-    return nn.Sequential(conv3x3(inputs, width), nn.GroupNorm(8, width), nn.SiLU())
+        return nn.Sequential(GroupNorm(8, inputs), nn.SiLU(), conv3x3(inputs, width))
+    return nn.Sequential(conv3x3(inputs, width), GroupNorm(8, width), nn.SiLU())
 
 
 class ResidualBlock(nn.Module):
@@ -64,14 +66,14 @@ class SceneAttention(nn.Module):
     def __init__(self, width: int, norm_first: bool) -> None:
         super().__init__()
         self.norm_first, self.qkv = norm_first, nn.Conv1d(width, 3 * width, 1)
-        self.proj_out, self.norm = nn.Conv1d(width, width, 1), nn.GroupNorm(8, width)
+        self.proj_out, self.norm = nn.Conv1d(width, width, 1), GroupNorm(8, width)
         zeroed(self.proj_out if norm_first else self.norm)
 
     def forward(self, x: Tensor, views: int) -> Tensor:
         qkv = self.qkv((self.norm(x) if self.norm_first else x).flatten(2))
         parts = qkv.unflatten(1, (-1, 3, HEAD_WIDTH)).unflatten(0, (-1, views))
         query, key, value = parts.permute(3, 0, 2, 1, 5, 4).flatten(3, 4).contiguous().unbind()
-        mixed = F.scaled_dot_product_attention(query, key, value).unflatten(2, (views, -1))
+        mixed = fused_attention(query, key, value).unflatten(2, (views, -1))
         y = self.proj_out(mixed.permute(0, 2, 1, 4, 3).flatten(2, 3).flatten(0, 1))
         return x + (y if self.norm_first else self.norm(y)).view_as(x)
 
@@ -143,5 +145,5 @@ class UNet(nn.Module):
 def cost_refiner(inputs: int, width: int, levels: int, norm_first: bool, recompute: bool) -> Chain:
     unet = UNet(width, levels, norm_first, recompute)
     return Chain(
-        conv3x3(inputs, width), nn.GroupNorm(8, width), nn.GELU(), unet, conv3x3(width, width)
+        conv3x3(inputs, width), GroupNorm(8, width), nn.GELU(), unet, conv3x3(width, width)
     )
