@@ -72,7 +72,9 @@ class WarpedCorrelation(_Sampler):
         rows, columns = window[0] // 2, window[1] // 2
         places = flow.permute(0, 2, 3, 1).unsqueeze(1)
         padded = self.sample(places, margins=(columns, columns, rows, rows))
-        return _ShiftedProducts.apply(self.left, padded)
+        if padded.is_cpu:
+            return _ShiftedProducts.apply(self.left, padded)
+        return _WindowProducts.apply(self.left, padded)
 
 
 def _shifts(padded: Tensor, like: Tensor) -> Iterator[Tensor]:
@@ -104,3 +106,31 @@ class _ShiftedProducts(torch.autograd.Function):
             grad_left.addcmul_(grad, right)
             grad_right.addcmul_(grad, left)
         return grad_left.flatten(1, 2), grad_padded.flatten(1, 2)
+
+
+def _windows(padded: Tensor, height: int, width: int) -> Tensor:
+    """(..., rows, columns, height, width): every view of that size, without a copy."""
+    return padded.unfold(-2, height, 1).unfold(-2, width, 1)
+
+
+class _WindowProducts(torch.autograd.Function):
+    """`_ShiftedProducts` with all nine taps in each launch, for a GPU."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, padded: Tensor) -> Tensor:
+        left = left.unflatten(1, (GROUPS, -1))[:, :, :, None, None]  # (B, 4, C/4, 1, 1, H, W)
+        padded = padded.unflatten(1, (GROUPS, -1))
+        ctx.save_for_backward(left, padded)
+        return (left * _windows(padded, *left.shape[-2:])).mean(2).flatten(1, 3)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+        left, padded = ctx.saved_tensors
+        batch, _, channels, _, _, height, width = left.shape
+        rights = _windows(padded, height, width)
+        rows, columns = rights.shape[3:5]
+        grad = (grads[0] / channels).reshape(batch, GROUPS, 1, rows, columns, height, width)
+        grad_left = (grad * rights).sum((3, 4))
+        by_tap = (grad * left).flatten(1, 4).flatten(2)
+        grad_padded = F.fold(by_tap, padded.shape[-2:], (rows, columns))
+        return grad_left.flatten(1, 2), grad_padded

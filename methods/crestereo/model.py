@@ -75,7 +75,7 @@ class CREStereo(nn.Module):
         kernels = self.update_block.gru.regroup(features.dtype)
         every_flow = every_flow or self.training
 
-        flows = []
+        flows: list[Tensor] = []
         for pooling in (4, 2, 1) if start is None else (1,):
             level_state = F.avg_pool2d(state, pooling) if pooling > 1 else state
             if start is None:
@@ -88,9 +88,10 @@ class CREStereo(nn.Module):
             correlate = self._correlation(features, pooling)
             count = iters if pooling == 1 else iters // 2
             refined = self._refine(flow, level_state, correlate, kernels, count, every_flow)
-            start = refined[-1]
+            start = refined[-left.shape[0] :]
             if every_flow or pooling == 1:
-                flows += [-pooling * _resize(fine, images.shape[2:]) for fine in refined]
+                predictions = -pooling * _resize(refined, images.shape[2:])
+                flows += predictions.unflatten(0, (count if every_flow else 1, -1)).unbind()
         if images.shape[2:] != left.shape[2:]:
             flows = [flow[..., :height, :width] for flow in flows]
         return Prediction(flows[-1][:, :1], flows)
@@ -124,26 +125,32 @@ class CREStereo(nn.Module):
         kernels: list[GateKernels],
         count: int,
         every_flow: bool,
-    ) -> list[Tensor]:
-        """One level's iterations. Returns their flows, upsampled by 4 and not yet negated."""
+    ) -> Tensor:
+        """One level's iterations. Returns their flows, upsampled by 4 and not yet negated.
+
+        They lie one after the other on the batch axis: (count · B, 2, 4h, 4w), or the last alone.
+        """
         hidden, context = state.chunk(2, dim=1)
         context_terms = self.update_block.gru.context_terms(context, kernels)
+        frugal = self.checkpoint_activations
 
-        def iterate(
-            hidden: Tensor, flow: Tensor, index: int
-        ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        def iterate(hidden: Tensor, flow: Tensor, index: int) -> tuple[Tensor, Tensor]:
             correlation = correlate(flow, WINDOWS[index % 2])
-            hidden, flow = self.update_block(hidden, flow, correlation, kernels, context_terms)
-            wanted = every_flow or index == count - 1
-            return hidden, flow, [self.update_block.upsample(hidden, flow)] if wanted else []
+            return self.update_block(hidden, flow, correlation, kernels, context_terms)
 
-        refined = []
+        hiddens = []
+        flows = []
         for index in range(count):
-            hidden, flow, fine = recomputed(
-                iterate, hidden, flow.detach(), index, enabled=self.checkpoint_activations
-            )
-            refined += fine
-        return refined
+            hidden, flow = recomputed(iterate, hidden, flow.detach(), index, enabled=frugal)
+            if every_flow or index == count - 1:
+                hiddens.append(hidden)
+                flows.append(flow)
+
+        upsample = self.update_block.upsample
+        if frugal or flow.is_cpu:
+            steps = zip(hiddens, flows, strict=True)
+            return torch.cat([recomputed(upsample, *step, enabled=frugal) for step in steps])
+        return upsample(torch.cat(hiddens), torch.cat(flows))  # a GPU is short of launches here
 
     def match(self, left: Tensor, right: Tensor, inference: Inference | None = None) -> Tensor:
         """Disparity (B, 1, H, W) at any size, in passes that each start from one at half size."""

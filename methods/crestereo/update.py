@@ -125,9 +125,12 @@ def convex_upsample(flow: Tensor, logits: Tensor) -> Tensor:
 
     logits: (B, 144, H, W), ordered by neighbour, sub-row and sub-column.
     """
-    batch, _, height, width = flow.shape
+    height, width = flow.shape[2:]
     with without_autocast(flow):
-        weights = logits.movedim(1, -1).reshape(-1, 9, 16).softmax(1)
-        neighbours = F.unfold(4 * flow, 3, padding=1).mT.reshape(-1, 2, 9)
-        fine = torch.bmm(neighbours, weights).view(batch, height, width, 2, 4, 4)
-    return fine.permute(0, 3, 1, 4, 2, 5).reshape(batch, 2, 4 * height, 4 * width)
+        weights = logits.unflatten(1, (9, 16)).softmax(1)
+        padded = F.pad(4 * flow, (1, 1, 1, 1))
+        shifted = [padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
+        neighbours = torch.stack(shifted, dim=2)  # (B, 2, 9, H, W)
+        # Not a matrix product: TF32 would round a disparity of 200 pixels by a tenth of one.
+        fine = (neighbours[:, :, :, None] * weights[:, None]).sum(2)
+    return F.pixel_shuffle(fine.flatten(1, 2), 4)

@@ -20,9 +20,11 @@ Attraction = Literal["inv_mean", "exp_sum"]
 
 def attract(centres: Tensor, points: Tensor, attraction: Attraction = "inv_mean") -> Tensor:
     """Pull the centres (..., 64) towards the points (..., n)."""
-    if attraction == "inv_mean":
+    if attraction == "inv_mean" and centres.is_cpu:
         return _InverseAttraction.apply(centres, points)
     gaps = points[..., None] - centres[..., None, :]
+    if attraction == "inv_mean":  # a GPU does better with all points in one launch
+        return centres + (gaps / (1 + SHARPNESS * gaps * gaps)).mean(-2)
     return centres + (gaps * torch.exp(-SHARPNESS * gaps**2)).sum(-2)
 
 
@@ -64,6 +66,8 @@ def binomial_terms(p: Tensor, temperature: Tensor) -> Tensor:
 
 
 def probabilities(terms: Tensor, basis: Tensor) -> Tensor:
+    if not terms.is_cpu:  # the logits reach thousands, which a product in TF32 would not resolve
+        return torch.addcmul(terms[..., :1] * basis[0], terms[..., 1:], basis[1]).softmax(-1)
     logits = terms @ basis
     # Further down, exp gives denormal numbers: no change to any sum, but very slow on a CPU.
     return (logits - logits.amax(-1, keepdim=True)).clamp_(min=-50).softmax(-1)
