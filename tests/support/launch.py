@@ -44,8 +44,10 @@ def torchrun(processes):
 class Job:
     """`processes=None` is plain python; a number is torchrun with that many."""
 
-    def __init__(self, *words, processes=None, launcher=(), gpu=False):
-        environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+    def __init__(self, *words, processes=None, launcher=(), gpu=False, variables=None):
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **(variables or {})}
+        search_path = [str(ROOT), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
         environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         if not gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""
