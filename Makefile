@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GPUS = $(shell $(BIN)/python -c "import torch; print(torch.cuda.device_count())")
+OWN_TORCH := $(if $(wildcard .venv/ready),,$(shell $(PYTHON) -c "from importlib.util import find_spec; print('yes' if find_spec('torch') else '')"))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 .PHONY: setup demo test test-all test-gpu picture lint
@@ -22,14 +23,12 @@ test: setup
 test-all: setup
 	$(PYTEST)
 
-# REFERENCES=DIR compares with the authors' checkouts, at DIR/crestereo and so on.
-test-gpu: setup
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU')"
-	$(BIN)/python -m pytest -m "gpu and not slow"
-	for method in crestereo zoedepth moge birefnet mvsplat; do \
-		$(BIN)/python -m bench $$method --rows bf16 --rounds 2 --json out/bench/$$method.json \
-			$(if $(REFERENCES),--reference $(REFERENCES)/$$method) || exit 1; \
-	done
+# Uses PYTHON as it is if that has torch and there is no .venv. docs/development.md has the options.
+test-gpu: $(if $(OWN_TORCH),,setup)
+	OMP_NUM_THREADS=1 $(if $(OWN_TORCH),$(PYTHON),$(BIN)/python) -m bench.gpu $(STAGES) \
+		$(if $(RESULTS),--out $(RESULTS)) \
+		$(if $(REFERENCES),--references $(REFERENCES)) \
+		$(if $(REAL_DATA),--data $(REAL_DATA))
 
 # The README's picture, from the five quick starts.
 picture: setup

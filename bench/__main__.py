@@ -12,22 +12,30 @@ from pathlib import Path
 import torch
 
 import common
-from bench.compare import ROWS, compare_loaders, compare_steps, ratios
+from bench.compare import (
+    GPU_TOLERANCE,
+    ROWS,
+    compare_loaders,
+    compare_steps,
+    ratios,
+    require_same_loss,
+)
 from bench.fit import count_finetune
 from bench.probes import Figures, peak_gflops
 from bench.rasteriser import time_rasteriser
+from bench.recipes import RECIPE_ROWS, compare_recipes, first_losses
 from bench.scale import RUNS, run_at_scale
+from bench.script import METHODS, PLAIN_STEPS
 from bench.workers import Job, in_a_fresh_process
 from common.files import atomic_write
 
-METHODS = sorted(path.stem for path in Path(__file__).parent.glob("methods/[a-z]*.py"))
-# One pass a step, and neither a log line nor a save among the measured ones.
-PLAIN_STEPS = (
-    "total_batch_size=null minibatch_per_epoch=100000 log_every=100000 save_every_minutes=null "
-    "num_workers=0 pretrained=null training_data_path=builtin validation_data_path=null "
-    "mixed_precision=false checkpoint_activations=false"
+FLOAT32 = ("mixed_precision=false", "checkpoint_activations=false")
+RECIPE_LINE = (
+    "{ms_per_sample:.1f} ms a sample at batch {batch_size}, {peak_mib:.0f} MiB, "
+    "first loss {loss:.7g}"
 )
 SCALE_LINE = "{files:,} files: {start_seconds:.1f} s to start, {common_share:.2%} in common"
+PEAKS = "; {matmul:.0f} GFLOP/s in products, {convolution:.0f} in convolutions"
 WINDOW_LINE = "  to step {step}: {seconds:.3f} s, {rank_mib:.0f} MiB, the worker's {worker_mib:.0f}"
 
 
@@ -41,12 +49,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parts = [*ROWS, "loader", "finetune", "scale", "rasteriser"]
+    parts = [*RECIPE_ROWS, *ROWS, "loader", "finetune", "scale", "rasteriser"]
     parser.add_argument(
         "--rows",
         nargs="+",
         choices=parts,
-        help="default: float32, loader; on CUDA bf16, compile too",
+        help="default: on CUDA recipe, fast and loader; on a CPU float32 and loader",
     )
     arguments = parser.parse_intermixed_args()
     if min(arguments.rounds, arguments.threads) < 1:
@@ -68,8 +76,9 @@ def plan(arguments: argparse.Namespace, folder: Path) -> Job:
         )
     device = common.join_processes(arguments.device).device
     recipe, *sizes = module.workload(variant, device.type == "cuda")
-    words = [recipe, *PLAIN_STEPS.split(), f"device={device.type}", *sizes, *arguments.keys]
-    return Job(arguments.method, variant, words, folder, reference, device, arguments.threads)
+    keys = tuple(arguments.keys)
+    words = [recipe, *PLAIN_STEPS, *FLOAT32, f"device={device.type}", *sizes, *keys]
+    return Job(arguments.method, variant, words, folder, reference, device, arguments.threads, keys)
 
 
 def hardware(device: torch.device) -> str:
@@ -91,6 +100,12 @@ def show_steps(row: str, figures: Figures) -> None:
     print(f"{row:8}{', '.join(known)}\n" if known else "", flush=True)
 
 
+def show_recipes(row: str, figures: Figures) -> None:
+    for name, side in figures.items():
+        line = "out of memory" if side.get("out_of_memory") else RECIPE_LINE.format(**side)
+        print(f"{row:8}{name:13}{line}", flush=True)
+
+
 def measure(job: Job, rows: list[str], rounds: int) -> Figures:
     torch.set_num_threads(job.threads)
     report: Figures = {
@@ -101,12 +116,16 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
         "hardware": hardware(job.device),
         "threads": job.threads,
         "torch": str(torch.__version__),
-        "peak_gflops": peak_gflops(job.device),
+        "peak_gflops": peak_gflops(job.device) if set(rows) & set(ROWS) else None,
         "rows": {},
     }
     header = "{method} {variant} on {hardware}; {threads} thread(s)".format(**report)
-    peaks = "{matmul:.0f} GFLOP/s in products, {convolution:.0f} in convolutions"
-    print(f"{header}; {peaks.format(**report['peak_gflops'])}", flush=True)
+    if report["peak_gflops"]:
+        header += PEAKS.format(**report["peak_gflops"])
+    print(header, flush=True)
+    for row in (row for row in RECIPE_ROWS if row in rows):
+        report["rows"][row] = compare_recipes(job, row, rounds)
+        show_recipes(row, report["rows"][row])
     for row in (row for row in ROWS if row in rows):
         figures = compare_steps(job, row, rounds)
         show_steps(row, figures)
@@ -137,11 +156,13 @@ def main() -> None:
     arguments = parse_arguments()
     with tempfile.TemporaryDirectory() as folder:
         job = plan(arguments, Path(folder))
-        usual = [*ROWS, "loader"] if job.device.type == "cuda" else ["float32", "loader"]
+        usual = [*RECIPE_ROWS, "loader"] if job.device.type == "cuda" else ["float32", "loader"]
         report = measure(job, arguments.rows or usual, arguments.rounds)
     if arguments.json:
         with atomic_write(arguments.json.expanduser()) as file:
             file.write(json.dumps(report, indent=1).encode() + b"\n")
+    for row in RECIPE_ROWS:  # last, so that minutes of measuring are not lost
+        require_same_loss(first_losses(report["rows"].get(row, {})), GPU_TOLERANCE)
 
 
 if __name__ == "__main__":

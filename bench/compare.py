@@ -16,6 +16,7 @@ ROWS = {
     "compile": ["mixed_precision=bf16", "compile=true"],  # beside the authors' uncompiled bf16
 }
 GPU_STEPS = 5  # in a round; the host must be able to run ahead
+GPU_TOLERANCE = 2e-2  # of the first losses, in TF32 or bf16
 SAMPLES = 12  # in a round of loading
 
 
@@ -27,7 +28,7 @@ def compare_steps(job: Job, row: str, rounds: int) -> Figures:
         frugal = job._replace(words=[*job.words, "checkpoint_activations=true"])
         plans["checkpointed"] = sides.our_steps, frugal
     if job.reference:
-        plans["authors"] = sides.authors_steps, job
+        plans["authors"] = sides.authors_steps, job._replace(words=[*job.words, "compile=false"])
 
     with ExitStack() as stack:
         workers, figures = {}, {}
@@ -37,7 +38,8 @@ def compare_steps(job: Job, row: str, rounds: int) -> Figures:
             workers[name].ask("warm", on_gpu)
             workers[name].ask("rest", 0)
         exact = row == "float32" and not on_gpu  # cuDNN convolves in TF32
-        require_same_loss({name: f["loss"] for name, f in figures.items()}, 1e-4 if exact else 2e-2)
+        losses = {name: side["loss"] for name, side in figures.items()}
+        require_same_loss(losses, 1e-4 if exact else GPU_TOLERANCE)
 
         seconds: dict[str, list[float]] = {name: [] for name in workers}
         for number in range(rounds):
@@ -79,7 +81,10 @@ def _start(stack: ExitStack, name: str, work: Callable[[Job, Orders], None], job
 
 
 def require_same_loss(losses: dict[str, float], tolerance: float) -> None:
-    if not all(math.isclose(loss, losses["ours"], rel_tol=tolerance) for loss in losses.values()):
+    if not losses:
+        return
+    ours = next(iter(losses.values()))
+    if not all(math.isclose(loss, ours, rel_tol=tolerance) for loss in losses.values()):
         listed = ", ".join(f"{name} {loss:.7g}" for name, loss in losses.items())
         raise UserError(f"the first losses differ ({listed}), so the times would not compare")
 

@@ -13,6 +13,18 @@ from torch import Tensor, nn
 import common
 
 ROOT = Path(__file__).parents[1]
+METHODS = sorted(path.stem for path in Path(__file__).parent.glob("methods/[a-z]*.py"))
+# One pass a step, and neither a log line nor a save among the measured ones.
+PLAIN_STEPS = (
+    "total_batch_size=null",
+    "minibatch_per_epoch=100000",
+    "log_every=100000",
+    "save_every_minutes=null",
+    "num_workers=0",
+    "pretrained=null",
+    "training_data_path=builtin",
+    "validation_data_path=null",
+)
 
 
 class Loop(NamedTuple):

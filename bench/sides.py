@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from bench.script import Loop, run_script, settings
+from bench.turns import take_turn
 from bench.workers import Job, Orders
 from common import UserError
 
@@ -21,13 +22,15 @@ def our_steps(job: Job, orders: Orders) -> None:
         _stir(loop.model)
         if not (start := job.folder / "start.pth").exists():
             torch.save({"weights": loop.model.state_dict(), "batch": batch._asdict()}, start)
+        if job.alone:
+            take_turn(bool(cfg.compile))
         for order in orders.steps(loop.model, lambda: loop.latest["loss"]):
             if order == "time" and hasattr(module, "work_moved_to_the_loader"):
                 module.work_moved_to_the_loader(batch, loop)
             yield batch
 
     if hasattr(module, "adapt_script"):
-        module.adapt_script()
+        module.adapt_script(cfg)
     orders.imports_done()
     run_script(job.method, cfg, feed)
 
@@ -43,6 +46,7 @@ def _stir(model: nn.Module) -> None:
 def authors_steps(job: Job, orders: Orders) -> None:
     cfg = settings(job.method, job.words)
     torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = cfg.tf32  # all leave cuDNN's TF32 on, as torch has it
     trainer = job.module.Authors(job, cfg)  # imports their code
     orders.imports_done()
     start = torch.load(job.folder / "start.pth", job.device, weights_only=True)
@@ -50,6 +54,8 @@ def authors_steps(job: Job, orders: Orders) -> None:
     _load(model, start.pop("weights"))
     autocast = torch.autocast(job.device.type, torch.bfloat16, enabled=bool(cfg.mixed_precision))
     losses: list[Tensor] = []
+    if job.alone:
+        take_turn(compiled=False)  # their graph breaks, so it runs while it compiles
     for order in orders.steps(model.train(), lambda: losses[-1]):
         losses.append(trainer.step(autocast, checking=order == "check").detach())
 

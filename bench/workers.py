@@ -30,6 +30,8 @@ class Job(NamedTuple):
     reference: Path | None
     device: torch.device
     threads: int
+    keys: tuple[str, ...] = ()  # those of `words` that the user gave
+    alone: bool = False  # whether its steps wait until no other benchmark uses the card
 
     @property
     def module(self) -> Any:
@@ -77,6 +79,8 @@ class Orders:
                 return probes.profiled(self.device)
             case "rest":  # the other contenders need the card's memory
                 torch.cuda.empty_cache()
+            case "forget peak" if self.device.type == "cuda":
+                torch.cuda.reset_peak_memory_stats()
         return nullcontext({})
 
     def _peak_mib(self) -> float:

@@ -1,4 +1,4 @@
-"""BiRefNet lite, with the loss for DIS5K."""
+"""BiRefNet, with the loss for DIS5K: on Swin-T, and in the recipes' rows on Swin-L."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,12 +17,18 @@ from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD
 
 REFERENCE, LANDMARK = "github.com/ZhengPeng7/BiRefNet at 25cb930", "models/birefnet.py"
 VARIANTS = ("lite",)
+RECIPE = "birefnet/dis5k.yaml"
+AUTHORS_BATCH = 8
+FULL_SIZE = ("backbone=swin_large", "image_height=1024", "image_width=1024")
+AS_SHIPPED = ("mixed_precision=bf16", "tf32=true", "compile=true")
+PUBLIC_DATA = "masks/ecssd"
+FROM_SCRATCH = ("loss.late_epochs=0", "score_hce=false")
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
     side = 1024 if on_gpu else 256
     sizes = [f"image_height={side}", f"image_width={side}"]
-    return ["birefnet/dis5k.yaml", "backbone=swin_tiny", "loss.iou_batch=2", *sizes]
+    return [RECIPE, "backbone=swin_tiny", "loss.iou_batch=2", *sizes]
 
 
 def finetune_keys(folder: Path) -> list[str]:
@@ -46,14 +52,16 @@ class Authors:
         kind = import_module("config").Config
         defaults = kind.__init__
 
-        def lite(config: Any) -> None:
-            """They choose the backbone by editing config.py."""
+        def edited(config: Any) -> None:
+            """They choose the backbone by editing config.py, which ships with Swin-L."""
             defaults(config)
-            config.bb, config.batch_size = "swin_v1_t", cfg.batch_size
-            config.lateral_channels_in_collection = [1536, 768, 384, 192]
-            config.cxt = [192, 384, 768]
+            config.batch_size = cfg.batch_size
+            if cfg.backbone == "swin_tiny":
+                config.bb = "swin_v1_t"
+                config.lateral_channels_in_collection = [1536, 768, 384, 192]
+                config.cxt = [192, 384, 768]
 
-        kind.__init__ = lite
+        kind.__init__ = edited
         self.network = import_module("models.birefnet").BiRefNet
         self.pixel_loss = import_module("loss").PixLoss()
 
@@ -62,13 +70,13 @@ class Authors:
         mean, std = (image.new_tensor(x).view(3, 1, 1) for x in (IMAGENET_MEAN, IMAGENET_STD))
         self.image, self.model = (image - mean) / std, self.network(False).to(self.device)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), self.cfg.base_lr)
-        torch.set_float32_matmul_precision("high" if self.device.type == "cuda" else "highest")
+        self.net: Any = torch.compile(self.model) if self.cfg.compile else self.model
         return self.model
 
     def step(self, autocast: torch.autocast, checking: bool) -> Tensor:
         self.optimizer.zero_grad()
         with autocast:
-            (gradients, masks), _ = self.model(self.image)
+            (gradients, masks), _ = self.net(self.image)
         loss = self.pixel_loss([x.float() for x in masks], self.mask, pix_loss_lambda=1)[0]
         loss.item()  # their loop reads this and the total at every step
         for found, wanted in zip(*gradients, strict=True):

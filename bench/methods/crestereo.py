@@ -16,11 +16,17 @@ from bench.workers import Job
 
 REFERENCE, LANDMARK = "github.com/ibaiGorordo/CREStereo-Pytorch at b6c7a9f", "nets/crestereo.py"
 VARIANTS = ("crestereo",)
+RECIPE = "crestereo/paper.yaml"
+AUTHORS_BATCH = 2
+FULL_SIZE = ()
+AS_SHIPPED = ("mixed_precision=false", "tf32=false")
+PUBLIC_DATA = "stereo/middlebury2006_third"
+FROM_SCRATCH = ("schedule.warmup=0.1",)
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
     size = [] if on_gpu else ["image_height=96", "image_width=128"]
-    return ["crestereo/paper.yaml", *size]
+    return [RECIPE, *size]
 
 
 def finetune_keys(folder: Path) -> list[str]:

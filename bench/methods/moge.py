@@ -24,6 +24,18 @@ REFERENCE = "github.com/microsoft/MoGe at 0744441, with EasternJournalist/utils3
 LANDMARK, VARIANTS = "moge/train/losses.py", ("v2", "v1")
 LABEL_TYPES = {"v1": "synthetic", "v2": "A"}
 LEVELS = ("patch_4", "patch_16", "patch_64")  # both label types have all three
+RECIPE = "moge/v2.yaml"
+AUTHORS_BATCH = 4
+FULL_SIZE = (
+    "encoder=large",
+    "image_height=684",
+    "image_width=912",
+    "num_tokens_range=[1200, 1200]",
+    "label_type=A",
+)
+AS_SHIPPED = ("mixed_precision=false", "tf32=false")
+PUBLIC_DATA = "depth/7scenes"
+FROM_SCRATCH = ()
 COLOUR_CHANGES = ["jittering", "jpeg_loss", "blurring"]
 
 

@@ -1,4 +1,7 @@
-"""MVSplat's encoder alone: the authors' renderer runs only on CUDA, and under their licence."""
+"""MVSplat. On a GPU a step has the rasteriser and LPIPS; on a CPU it is the encoder alone.
+
+The authors' rasteriser is a CUDA extension under a licence of its own, so both sides use ours.
+"""
 
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -14,18 +17,34 @@ from torch import Tensor, nn
 from bench.methods import scenes
 from bench.workers import Job
 from common import Processes
+from methods.mvsplat.gaussians import Gaussians
+from methods.mvsplat.loss import Example, render_losses
 from methods.mvsplat.lpips import LPIPS
+from methods.mvsplat.render import gsplat_on
 from methods.mvsplat.scoring import Judges
 
 REFERENCE, LANDMARK = "github.com/donydchen/mvsplat at 175b17a", "config/experiment/re10k.yaml"
 VARIANTS = ("mvsplat",)
+RECIPE = "mvsplat/mvsplat_re10k.yaml"
+AUTHORS_BATCH = 14
+FULL_SIZE = (
+    "network=mvsplat",
+    "image_height=256",
+    "image_width=256",
+    "start.mvdepth=null",
+    "score_lpips=false",
+    "views.gap_start=[8, 8]",
+)
+AS_SHIPPED = ("mixed_precision=false", "tf32=true")
+PUBLIC_DATA = "views/re10k"
+FROM_SCRATCH = ("loss.lpips=0", "views.gap_start=[4, 6]", "views.gap_end=[4, 6]")
 SCENES, FRAMES = 110, 48  # in the chunk; of fewer scenes our loader would keep the frames
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
-    alone = ["start.mvdepth=null", "loss.lpips=0", "score_lpips=false", "use_gsplat=false"]
-    views = ["views.gap_start=[8, 8]", f"batch_size={2 if on_gpu else 1}"]
-    return ["mvsplat/mvsplat_re10k.yaml", *alone, *views, "image_height=256", "image_width=256"]
+    if on_gpu:
+        return [RECIPE, *FULL_SIZE, "batch_size=2"]
+    return [RECIPE, *FULL_SIZE, "batch_size=1", "use_gsplat=false"]
 
 
 def mean_squares(fields: Iterable[Tensor]) -> Tensor:
@@ -33,19 +52,31 @@ def mean_squares(fields: Iterable[Tensor]) -> Tensor:
     return torch.stack([field.float().square().mean() for field in fields]).sum()
 
 
-def adapt_script() -> None:
-    script = import_module("train_mvsplat")
-    vars(script)["render_losses"] = lambda gaussians, *_: {"loss": mean_squares(gaussians[:4])}
+def untrained_judges(cfg: Any, device: torch.device) -> Judges:
+    """This LPIPS takes the time and memory of the real one, and no score is made with it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # both sides get the same
+        lpips = LPIPS()
+    return Judges(lpips.to(device), gsplat_on(device) if cfg.use_gsplat else None)
+
+
+def _skip_the_download() -> None:
+    def prepare_judges(cfg: Any, processes: Processes, training: bool) -> Judges:
+        return untrained_judges(cfg, processes.device)
+
+    vars(import_module("train_mvsplat"))["prepare_judges"] = prepare_judges
+
+
+def adapt_script(cfg: Any) -> None:
+    _skip_the_download()
+    if not cfg.use_gsplat:
+        script = vars(import_module("train_mvsplat"))
+        script["render_losses"] = lambda gaussians, *_: {"loss": mean_squares(gaussians[:4])}
 
 
 def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
-
-    def untrained(_: Any, processes: Processes, training: bool) -> Judges:
-        """It takes as much memory as the real LPIPS, and no score is made with it."""
-        return Judges(LPIPS().requires_grad_(False).to(processes.device), None)
-
-    vars(import_module("train_mvsplat"))["prepare_judges"] = untrained
+    _skip_the_download()
     return ["network=depthsplat_small", "image_height=256", "image_width=256"]
 
 
@@ -82,6 +113,8 @@ class Authors:
     def build(self, batch: dict[str, Tensor]) -> nn.Module:
         cameras = {"extrinsics": batch["cam_to_world"], "intrinsics": batch["K_normalized"]}
         self.context = batch | cameras | {"image": batch["images"] / 255}
+        self.batch = Example(**batch)
+        self.judges = untrained_judges(self.cfg, self.device)
         settings = _read("model/encoder/costvolume") | self.recipe["model"]["encoder"]
         self.encoder = self.network(self.settings(settings)).to(self.device)
         self.optimizer = torch.optim.Adam(self.encoder.parameters(), self.cfg.base_lr / 25)
@@ -91,11 +124,19 @@ class Authors:
         self.optimizer.zero_grad()
         with autocast:
             gaussians = self.encoder(self.context, 0)
-        loss = mean_squares(vars(gaussians).values())
+        loss = self._loss(gaussians)
         loss.backward()
         nn.utils.clip_grad_norm_(self.encoder.parameters(), 0.5)
         self.optimizer.step()
         return loss
+
+    def _loss(self, theirs: Any) -> Tensor:
+        fields = [theirs.means, theirs.covariances, theirs.harmonics, theirs.opacities]
+        if not self.cfg.use_gsplat:
+            return mean_squares(fields)
+        unread = [None] * 4
+        gaussians = Gaussians._make([*(field.float() for field in fields), *unread])
+        return render_losses(gaussians, self.batch, self.cfg.loss, *self.judges)["loss"]
 
     def samples(self, folder: Path) -> Iterator[Any]:
         gaps = _read("dataset/view_sampler_dataset_specific_config/bounded_re10k")["dataset"]

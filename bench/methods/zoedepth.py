@@ -1,12 +1,15 @@
 """ZoeDepth on DINOv2, beside Depth Anything's metric trainer."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, autocast, nn
 
 from bench.methods import FILES, scenes, write_image
@@ -16,12 +19,19 @@ from methods.zoedepth.cores import SHAPES
 
 REFERENCE = "github.com/LiheYoung/Depth-Anything at 1d03336"
 LANDMARK, VARIANTS = "metric_depth/train_mono.py", ("dinov2",)
+RECIPE = "zoedepth/depth_anything_indoor.yaml"
+AUTHORS_BATCH = 2
+SIZES = ("image_height=392", "image_width=518", "label_size=[480, 640]")
+FULL_SIZE = ("core=dinov2_large", *SIZES)
+AS_SHIPPED = ("mixed_precision=false", "tf32=false")
+PUBLIC_DATA = "depth/7scenes"
+FROM_SCRATCH = ()
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
-    sizes = ["image_height=392", "image_width=518", "label_size=[480, 640]"]
-    model = ["core=dinov2_large"] if on_gpu else ["core=dinov2_small", "batch_size=1"]
-    return ["zoedepth/depth_anything_indoor.yaml", *sizes, *model]
+    if on_gpu:
+        return [RECIPE, *FULL_SIZE]
+    return [RECIPE, *SIZES, "core=dinov2_small", "batch_size=1"]
 
 
 def finetune_keys(folder: Path) -> list[str]:
@@ -41,6 +51,18 @@ def write_data(folder: Path, variant: str) -> list[str]:
     return [f"training_data_path={folder / 'train.txt'}", "label_scale=1000"]
 
 
+def _stand_in_for_xformers(attention: ModuleType) -> None:
+    """Their DINOv2 has fused attention only with xFormers. It gets torch's, which is no slower."""
+
+    def fused(*inputs: Tensor, attn_bias: None) -> Tensor:
+        query, key, value = (x.transpose(1, 2) for x in inputs)
+        return nn.functional.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+
+    attention.__dict__["XFORMERS_AVAILABLE"] = True
+    attention.__dict__["memory_efficient_attention"] = fused
+    attention.__dict__["unbind"] = torch.unbind
+
+
 class Authors:
     def __init__(self, job: Job, cfg: Any) -> None:
         job.use_reference("metric_depth")
@@ -58,6 +80,8 @@ class Authors:
         shape, size = SHAPES[self.cfg.core], [self.cfg.image_height, self.cfg.image_width]
         letter = self.cfg.core.removeprefix("dinov2_")[0]
         dpt = self.cores.DPT_DINOv2(f"vit{letter}", shape.decoder_width, False, shape.channels)
+        if self.device.type == "cuda":
+            _stand_in_for_xformers(sys.modules[type(dpt.pretrained.blocks[0].attn).__module__])
         core = self.cores.DepthAnythingCore(dpt, True, keep_aspect_ratio=False, img_size=size)
         core.output_channels = [shape.decoder_width] * 5
         model = self.heads.ZoeDepth(core, **self.config).to(self.device)

@@ -1,0 +1,1 @@
+"""What `make test-gpu` runs: the stages, and the table of their figures."""
