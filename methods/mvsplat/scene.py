@@ -1,5 +1,6 @@
 """A scene: posed frames in the order of their taking, wherever they are stored."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ def checked(where: str, frames: list[Frame], listed: int) -> Scene:
         & np.isfinite(K).all((1, 2))
         & (K[:, 0, 0] > 0)
         & (K[:, 1, 1] > 0)
-        & [np.isfinite(frame.distortion).all() for frame in frames]
+        & [all(map(math.isfinite, frame.distortion)) for frame in frames]
     )
     sound &= np.abs(turns @ turns.transpose(0, 2, 1) - np.eye(3)).max((1, 2)) < 0.01
     sound &= np.linalg.det(np.nan_to_num(turns)) > 0
@@ -69,7 +70,10 @@ def checked(where: str, frames: list[Frame], listed: int) -> Scene:
 
 
 def inverted(to_camera: np.ndarray) -> np.ndarray:
-    """cam_to_world (4, 4) from [R | t] (3, 4)."""
-    cam_to_world = np.eye(4)
-    cam_to_world[:3] = to_camera[:, :3].T @ np.column_stack([np.eye(3), -to_camera[:, 3]])
+    """cam_to_world (..., 4, 4) from [R | t] (..., 3, 4)."""
+    rotation = to_camera[..., :3].swapaxes(-1, -2)
+    cam_to_world = np.zeros((*to_camera.shape[:-2], 4, 4))
+    cam_to_world[..., :3, :3] = rotation
+    cam_to_world[..., :3, 3:] = rotation @ -to_camera[..., 3:]
+    cam_to_world[..., 3, 3] = 1
     return cam_to_world
