@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 GREY = np.array([0.299, 0.587, 0.114])
+BAND_ROWS = 16  # noise is made in float64, so in bands that fit the processor's cache
 
 
 def degrade(
@@ -20,8 +21,7 @@ def degrade(
         focus = rng.uniform(disparity[finite].min(), disparity.max())
         image = defocus(image, _filled(disparity, depth == 0), focus, int(rng.integers(12)))
     if "shot_noise" in chosen:
-        photons = np.exp(rng.uniform(np.log(100), np.log(10_000))) / 255  # for each grey level
-        image = (rng.poisson(image * photons) / photons).clip(0, 255).astype(np.uint8)
+        image = _shot_noise(image, rng)
     if "blurring" in chosen:
         size, share = image.shape[1::-1], rng.uniform(0.25, 1)
         small = [max(1, int(side * share)) for side in size]
@@ -51,6 +51,16 @@ def _jitter(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.LUT(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL), curve)
 
 
+def _shot_noise(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    photons = np.exp(rng.uniform(np.log(100), np.log(10_000))) / 255  # for each grey level
+    noisy = np.empty(image.shape, np.uint8)
+    for top in range(0, len(image), BAND_ROWS):
+        band = slice(top, top + BAND_ROWS)
+        counts = rng.poisson(image[band] * photons)
+        noisy[band] = np.minimum(counts / photons, 255)
+    return noisy
+
+
 def _filled(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
     """Each hole takes the nearest known value."""
     if not holes.any():
@@ -69,17 +79,31 @@ def defocus(image: np.ndarray, disparity: np.ndarray, focus: float, strength: in
         return (strength * np.abs(values - focus)).astype(np.uint8)
 
     radii = radii_of(disparity)
-    for reach in range(1, strength + 1):  # a blurred near thing spills over what is behind it
+    # A blurred near thing spills over what is behind it, as far as its own radius.
+    for reach in range(1, min(strength, int(radii.max())) + 1):
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
         nearest = cv2.dilate(disparity, disc)
         spilt = radii_of(nearest)
-        np.maximum(radii, spilt, out=radii, where=(nearest > disparity) & (spilt >= reach))
+        reached = (nearest > disparity) & (spilt >= reach)
+        np.maximum(radii, spilt * reached, out=radii)
     radii = cv2.blur(radii, (5, 5))
 
     result = image.copy()
-    for radius in map(int, np.flatnonzero(np.bincount(radii.ravel())[1:]) + 1):
-        y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
-        kernel = (x**2 + y**2 <= radius**2).astype(np.float32)
-        blurred = cv2.filter2D(image, -1, kernel / kernel.sum(), borderType=cv2.BORDER_CONSTANT)
-        np.copyto(result, blurred, where=(radii == radius)[..., None])
+    for radius in range(1, int(radii.max()) + 1):
+        _blur_into(result, image, (radii == radius).view(np.uint8), radius)
     return result
+
+
+def _blur_into(result: np.ndarray, image: np.ndarray, mask: np.ndarray, radius: int) -> None:
+    """Where the mask (H, W) is set, `result` takes the image's mean over a disc."""
+    left, top, width, height = cv2.boundingRect(mask)
+    if not width:
+        return
+    # Only the mask's box is filtered, with as much round it as its discs reach.
+    rows = slice(max(top - radius, 0), top + height + radius)
+    columns = slice(max(left - radius, 0), left + width + radius)
+    y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    disc = (x**2 + y**2 <= radius**2).astype(np.float32)
+    disc /= disc.sum()
+    blurred = cv2.filter2D(image[rows, columns], -1, disc, borderType=cv2.BORDER_CONSTANT)
+    result[rows, columns] = cv2.copyTo(blurred, mask[rows, columns], result[rows, columns])

@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -59,8 +60,21 @@ def pick(points: Tensor, index: Tensor) -> Tensor:
 
 def shrink_depth(depth: np.ndarray, valid: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """`nearest_valid` for one array; 0 in a cell with nothing valid."""
-    index, found = (x[0].numpy() for x in nearest_valid(torch.from_numpy(valid)[None], size))
-    return np.where(found, depth.ravel()[index], np.float32(0)).reshape(size)
+    cpu = torch.device("cpu")
+    rows, dy = (part.numpy() for part in _windows(depth.shape[0], size[0], cpu))
+    columns, dx = (part.numpy() for part in _windows(depth.shape[1], size[1], cpu))
+    shrunk = np.zeros(size, depth.dtype)
+    least = np.full(size, np.inf, np.float32)
+    # One place in the window at a time, for all cells: far faster than a minimum over each window.
+    for i in range(rows.shape[1]):
+        depth_rows = depth[rows[:, i]]
+        valid_rows = valid[rows[:, i]]
+        for j in range(columns.shape[1]):
+            distance = dy[:, i, None] + dx[:, j]
+            nearer = valid_rows.take(columns[:, j], axis=1) & (distance < least)
+            cv2.copyTo(distance, nearer.view(np.uint8), least)
+            cv2.copyTo(depth_rows.take(columns[:, j], axis=1), nearer.view(np.uint8), shrunk)
+    return shrunk
 
 
 def field_of_view(focal: float) -> float:

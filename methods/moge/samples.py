@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import torch
 
 from common import UserError
 from common.typed import nearest
@@ -99,15 +100,19 @@ class PointSet:
         self, frame: Frame, K: np.ndarray, view: View, flip: bool, rng: np.random.Generator
     ) -> Sample:
         warp = Warp(K, view)
-        image, depth, normal = warp.image(frame.image), warp.depth(frame.depth), None
+        image = warp.image(frame.image)
+        depth = warp.depth(frame.depth)
+        normal = None
         if self.term_weights["normal_map"]:
-            normal = warp.normals(depth_normals(frame.depth, K))
+            normal = warp.normals(depth_normals(frame.depth, K, warp.window(frame.depth.shape)))
         if flip:
-            image, depth = cv2.flip(image, 1), cv2.flip(depth, 1)
-            normal = None if normal is None else normal[:, ::-1] * np.array([-1, 1, 1], np.float32)
+            image = cv2.flip(image, 1)
+            depth = cv2.flip(depth, 1)
+            if normal is not None:
+                normal = cv2.flip(normal, 1, dst=normal)
+                normal[..., 0] *= -1
         image = degrade(image, depth, self.augmentation.image_augmentation, rng)
-        farthest = self.cfg.clamp_max_depth * _nearest_percent(depth)
-        np.minimum(depth, farthest, out=depth, where=np.isfinite(depth))
+        _clamp_far_depth(depth, self.cfg.clamp_max_depth)
         return self._labelled(image, depth, normal, view.K_normalized, rng)
 
     def __getitem__(self, index: int) -> Scored:
@@ -134,21 +139,30 @@ class PointSet:
         """`self.terms` decides the arrays' shapes, which all of a batch must share."""
         finite = (depth > 0) & np.isfinite(depth)
         weights = np.array([*self.term_weights.values()], np.float32)
-        weights *= finite.mean() >= FEWEST_LABELS
+        weights *= np.count_nonzero(finite) / finite.size >= FEWEST_LABELS
         centres = [np.zeros(0, np.int64)]
         for name, (level, patches) in self.cfg.loss.levels(self.terms).items():
             labels = depth if self.term_weights[name] else depth[:0]
             centres.append(draw_centres(labels, K, level, patches.count, rng))
         if normal is None:
-            normal = np.zeros((*(depth.shape if "normal_map" in self.terms else (0, 0)), 3))
+            size = depth.shape if "normal_map" in self.terms else (0, 0)
+            normal = np.zeros((*size, 3), np.float16)
+        else:  # torch does both steps several times faster than NumPy
+            normal = torch.from_numpy(normal).nan_to_num_().half().numpy()
         solid = finite if self.only_known else ~np.isinf(depth)
-        normal = np.nan_to_num(normal).astype(np.float16)
         arrays = depth, solid, normal, K.astype(np.float32), np.concatenate(centres), weights
         return Sample(channels_first(image), *arrays)
 
 
 def drop_far_depth(depth: np.ndarray, factor: float) -> None:
     depth[np.isfinite(depth) & (depth > factor * _nearest_percent(depth))] = 0
+
+
+def _clamp_far_depth(depth: np.ndarray, factor: float) -> None:
+    known = depth[(depth > 0) & np.isfinite(depth)]
+    if not known.size or float(known.max()) <= factor * float(known.min()):
+        return  # the usual case, which needs no quantile
+    np.minimum(depth, factor * _nearest_percent(depth), out=depth, where=np.isfinite(depth))
 
 
 def _nearest_percent(depth: np.ndarray) -> float:

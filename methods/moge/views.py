@@ -13,8 +13,10 @@ from PIL import Image
 
 from methods.moge.geometry import field_of_view, shrink_depth
 from methods.moge.settings import Augmentation
-from methods.moge.surfaces import depth_edges, rays
+from methods.moge.surfaces import Window, depth_edges, rays
 from methods.vision.cameras import camera_matrix
+
+MARGIN = 8  # pixels; `depth_edges` looks 4 away, and blending reads one more
 
 
 class View(NamedTuple):
@@ -85,6 +87,15 @@ class Warp:
         depth = np.linalg.inv(matrix)[2] @ [width / 2, height / 2, 1]
         return depth * np.linalg.norm(matrix[:2, :2], axis=0)[::-1]
 
+    def window(self, shape: tuple[int, ...]) -> Window:
+        """The part of a source's map that the view shows, with a margin for filters."""
+        height, width = self.view.size
+        corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]])
+        x, y, z = np.linalg.inv(self._in_pixels(shape)) @ corners.T
+        if z.min() <= 0:  # the view reaches behind the source's camera
+            return slice(None), slice(None)
+        return _span(y / z, shape[0]), _span(x / z, shape[1])
+
     def image(self, image: np.ndarray) -> np.ndarray:
         if (zoom := self._zoom(image.shape)).min() < 0.8:  # or it would alias
             image = _lanczos(image, _zoomed(image, 1.25 * zoom))
@@ -92,9 +103,14 @@ class Warp:
 
     def depth(self, depth: np.ndarray) -> np.ndarray:
         """Smooth surfaces blend in 1/z, which keeps planes flat. Edges and lone points never do."""
-        finite = (depth > 0) & np.isfinite(depth)
-        inverse = np.divide(1, depth, out=np.zeros_like(depth), where=finite)
-        smooth = self((finite & ~depth_edges(inverse)).astype(np.float32), cv2.INTER_LINEAR) == 1
+        window = self.window(depth.shape)
+        shown = depth[window]
+        finite = (shown > 0) & np.isfinite(shown)
+        inverse = np.zeros(depth.shape, np.float32)
+        np.divide(1, shown, out=inverse[window], where=finite)
+        on_a_surface = np.zeros(depth.shape, np.float32)
+        on_a_surface[window] = finite & ~depth_edges(inverse[window])
+        smooth = self(on_a_surface, cv2.INTER_LINEAR) == 1
         if (zoom := self._zoom(depth.shape)).min() < 1:
             depth = shrink_depth(depth, depth > 0, _zoomed(depth, zoom))
         warped = self(depth, cv2.INTER_NEAREST)
@@ -105,7 +121,8 @@ class Warp:
 
     def normals(self, normals: np.ndarray) -> np.ndarray:
         """NaN where unknown."""
-        return cv2.transform(self(normals, cv2.INTER_LINEAR), self.view.rotation)
+        warped = self(normals, cv2.INTER_LINEAR)
+        return cv2.transform(warped, self.view.rotation, dst=warped)
 
     def for_scoring(
         self, image: np.ndarray, depth: np.ndarray, segments: np.ndarray | None
@@ -124,6 +141,13 @@ class Warp:
             segments = cv2.resize(segments, (width, height), interpolation=cv2.INTER_NEAREST)
             segments = self(segments, cv2.INTER_NEAREST)
         return image, lengths / _ray_lengths(self.view.K_normalized, self.view.size), segments
+
+
+def _span(places: np.ndarray, side: int) -> slice:
+    """Round these pixel coordinates, within the side, and never empty."""
+    first = np.clip(places.min() - MARGIN, 0, side - 1)
+    last = np.clip(places.max() + MARGIN, 0, side - 1)
+    return slice(int(first), int(last) + 1)
 
 
 def _zoomed(source: np.ndarray, zoom: np.ndarray) -> tuple[int, int]:

@@ -64,7 +64,7 @@ def _from_log_code(codes: np.ndarray, text: dict[str, str], path: Path) -> np.nd
         table = unit * np.geomspace(near, far, 65534)
     except ValueError:
         raise UserError(f"{path}: its text fields near and far must be numbers above 0") from None
-    return np.concatenate([[0], table, [np.inf]]).astype(np.float32)[codes]
+    return np.concatenate([[0], table, [np.inf]]).astype(np.float32).take(codes)
 
 
 def _read_hypersim(path: Path) -> np.ndarray:
