@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 
 from common import UserError
@@ -30,10 +31,7 @@ class Pair(NamedTuple):
 
     def mirrored(self) -> "Pair":
         """Swap and mirror the views. The label that this pair holds must be the right view's."""
-        flipped = (
-            np.ascontiguousarray(x[:, ::-1]) for x in (self.right, self.left, self.disparity)
-        )
-        return Pair(*flipped)
+        return Pair(cv2.flip(self.right, 1), cv2.flip(self.left, 1), cv2.flip(self.disparity, 1))
 
 
 class PairFiles(NamedTuple):
