@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import common
+from methods.tools.modes import without_tf32
 from tests.support.paths import REAL
 
 
@@ -37,9 +38,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """In true float32, which is what the goldens' tolerances are for."""
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    yield request.param
-    torch.backends.cudnn.allow_tf32 = True
+    with without_tf32():
+        yield request.param
 
 
 @pytest.fixture(scope="session")

@@ -1,46 +1,59 @@
-"""What only a GPU can show."""
+"""What only a GPU can show. Two ranks meet over NCCL even where there is one card."""
+
+import json
+import re
 
 import pytest
 import torch
 
 from tests.support.folders import checkpoint, series
-from tests.support.launch import launch
-from tests.support.methods import KNOWN, few_steps
+from tests.support.launch import launch, launch_two_ranks
+from tests.support.methods import KNOWN, PROBE, few_steps
 from tests.support.paths import METHODS
+from tests.support.probe import WATCHED_STEPS
 
 pytestmark = pytest.mark.gpu
 
+TOY = ("-m", "tests.support.toy", "dropout=0", "nan_steps=[4]", "tf32=false")
+# The plain rasteriser learns its lists' lengths in four calls, of which some wait twice.
+MOST_WAITS = {"moge": 30, "mvsplat": 8}  # in a step
+
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(
-    "precision", ["bf16", "fp16", pytest.param("false", marks=pytest.mark.slow)]
-)
-def test_steps_run_on_every_gpu_without_a_synchronisation(method, precision, tmp_path):
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "false"])
+def test_two_ranks_train_over_nccl_and_wait_only_where_they_must(method, precision, tmp_path):
     quiet = ("log_every=100", "minibatch_per_epoch=30", "num_workers=1")
     words = few_steps(method, tmp_path, *quiet, f"mixed_precision={precision}")
-    mode = "waits" if KNOWN[method].waits[1] else "cuda-waits"  # which allows none at all
-    probe = ("-m", "tests.support.probe", mode, f"train_{method}")
-    output = launch(*probe, *words, processes=torch.cuda.device_count(), gpu=True)
-    assert "on cuda" in output and "waits of rank 0: [" in output
+    output = launch_two_ranks(*PROBE, "cuda-waits", f"train_{method}", *words, gpu=True)
+    assert "2 process(es) on cuda" in output
     assert series(tmp_path, "train/skipped")[30] < 20  # float16 skips while it finds its scale
+    assert series(tmp_path, "train/peak_memory_gib")[30] > 0
+
+    ranks = [json.loads(found) for found in re.findall(r"waits of rank \d: (.*)", output)]
+    assert len(ranks) == 2
+    for waits in ranks:
+        assert len(waits) <= MOST_WAITS.get(method, 0) * len(WATCHED_STEPS), waits
+        assert [wait for wait in waits if KNOWN[method].waits[0] not in wait] == []
+        assert bool(waits) == (method in MOST_WAITS)  # so the watcher does see them
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_batchnorm_over_nccl_is_batchnorm_over_the_joint_batch(tmp_path):
-    words = ("-m", "tests.support.toy", "dropout=0", "nan_steps=[4]", "device=cuda")
-    launch(*words, f"log_dir={tmp_path / 'one'}", "batch_size=4", gpu=True)
-    launch(*words, f"log_dir={tmp_path / 'two'}", "batch_size=2", processes=2, gpu=True)
+    launch(*TOY, f"log_dir={tmp_path / 'one'}", "batch_size=4", gpu=True)
+    for stop in (8, 20):  # a resume sends the state over NCCL too
+        words = f"log_dir={tmp_path / 'two'}", "batch_size=2", f"stop_after_steps={stop}"
+        launch_two_ranks(*TOY, *words, gpu=True)
     expected, found = (checkpoint(tmp_path / name)["state_dict"] for name in ("one", "two"))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_moves_between_gpu_and_cpu(method, tmp_path):
     script = f"train_{method}.py"
-    launch(script, *few_steps(method, tmp_path / "cpu"))
+    steady = KNOWN[method].splittable  # the two devices draw other numbers for dropout
+    launch(script, *few_steps(method, tmp_path / "cpu", *steady, "stop_after_steps=1"))
     for stop, gpu in [(1, True), (2, False), (4, True)]:
-        launch(script, *few_steps(method, tmp_path / "both", f"stop_after_steps={stop}"), gpu=gpu)
+        words = few_steps(method, tmp_path / "both", *steady, f"stop_after_steps={stop}")
+        launch(script, *words, gpu=gpu)
     assert checkpoint(tmp_path / "both")["iters"] == 4
     first_losses = (series(tmp_path / name, "train/loss_batch")[1] for name in ("cpu", "both"))
     assert next(first_losses) == pytest.approx(next(first_losses), rel=2e-2)  # TF32

@@ -12,17 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bench.script import run_script, settings
-from tests.support.methods import few_steps
+from tests.support.methods import VARYING, few_steps
 from tests.support.paths import METHODS
 
 each_method = pytest.mark.parametrize("method", METHODS)
-VARYING = {
-    "moge": (
-        *("image_height=null", "image_width=null", "area_range=[2000,4000]"),
-        *("num_tokens_range=[8,30]", "low_resolution_steps=0"),
-    ),
-    "mvsplat": ("views.context=[2,3]",),
-}
 
 
 def run(method, folder, feed, *words):
@@ -50,6 +43,29 @@ def test_half_precision_gives_nearly_the_same_loss_and_trains(method, precision,
     for choice in ("false", precision):
         run(method, tmp_path / choice, until_a_step_is_taken, f"mixed_precision={choice}", *steady)
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+@each_method
+def test_the_branches_for_a_gpu_give_the_cpus_loss_and_gradients(method, tmp_path):
+    """They run on the CPU here, on tensors that deny being there."""
+    results = []
+
+    def one_step(loop):
+        gradients = {}
+        for name, parameter in loop.model.named_parameters():
+            if parameter.requires_grad:
+                parameter.register_hook(partial(gradients.__setitem__, name))
+        batch = next(loop.batches)
+        with mock.patch.object(torch.Tensor, "is_cpu", is_cpu):
+            yield batch
+        results.append((float(loop.latest["loss"]), [gradients[k] for k in sorted(gradients)]))
+
+    for is_cpu in (True, False):
+        run(method, tmp_path / str(is_cpu), one_step)
+    (expected_loss, expected), (loss, found) = results
+    assert loss == pytest.approx(expected_loss, rel=1e-5)
+    expected, found = (torch.cat([x.flatten() for x in each]) for each in (expected, found))
+    assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 class Strays(TorchDispatchMode):

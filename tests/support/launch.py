@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from unittest import mock
 
+import torch
 from torch.distributed.run import get_args_parser
 
 from tests.support.paths import ROOT
@@ -105,6 +106,20 @@ def launch(*words, status=0, **options):
     """Run to the end, require this exit status, and return all that was on screen."""
     with Job(*words, **options) as job:
         return job.finish(status)
+
+
+def launch_two_ranks(*words, gpu):
+    """NCCL refuses two ranks on one card, unless it takes them for two hosts."""
+    if not gpu or torch.cuda.device_count() > 1:
+        return launch(*words, processes=2, gpu=gpu)
+    port = free_port()
+    jobs = []
+    for rank in (0, 1):
+        host = {"NCCL_HOSTID": f"host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+        launcher = node_options(rank, port)
+        jobs.append(Job(*words, processes=1, launcher=launcher, gpu=True, variables=host))
+    with jobs[0] as first, jobs[1] as second:
+        return first.finish() + second.finish()
 
 
 def call(module, *words):

@@ -21,6 +21,14 @@ class Method(NamedTuple):
 
 MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
 NO_FILES = ("loss.lpips=0", "score_lpips=false", "start={monodepth: null, mvdepth: null}")
+PLAIN_RASTERISER = "use_gsplat=false"  # tests that run at once would race to build gsplat
+VARYING = {
+    "moge": (
+        *("image_height=null", "image_width=null", "area_range=[2000,4000]"),
+        *("num_tokens_range=[8,30]", "low_resolution_steps=0"),
+    ),
+    "mvsplat": ("views.context=[2,3]",),
+}
 KNOWN = {
     "crestereo": Method("epe", ("left", "right"), "disparity/*", ".disparity.npy"),
     "zoedepth": Method("abs_rel", ("image",), "depth/*", ".depth.npy", ("core=beit_tiny",)),
@@ -40,7 +48,14 @@ KNOWN = {
         ("",),
         "*/transforms.json",
         ".ply",
-        tiny=("network=mvsplat", "image_height=16", "image_width=16", "crop_from=null", *NO_FILES),
+        tiny=(
+            "network=mvsplat",
+            "image_height=16",
+            "image_width=16",
+            "crop_from=null",
+            *NO_FILES,
+            PLAIN_RASTERISER,
+        ),
         waits=("mvsplat/blend.py", math.inf),
         predicting=("video_frames=0",),
     ),

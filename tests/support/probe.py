@@ -9,8 +9,9 @@ import os
 import signal
 import sys
 import time
+import warnings
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -53,6 +54,20 @@ def watch_steps(begin, end):
             print(f"\nwaits of rank {os.environ.get('RANK', 0)}: {json.dumps(end())}\n", end="")
 
     common.Worklog.step = step
+
+
+@contextmanager
+def synchronisations():
+    """Yields a list that is filled, at the end, with the places where CUDA made the host wait."""
+    places = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        yield places
+        torch.cuda.set_sync_debug_mode("default")
+    for warning in caught:
+        if "called a synchronizing" in str(warning.message):
+            places.append(f"{warning.filename}:{warning.lineno}")
 
 
 def print_samples():
@@ -108,13 +123,11 @@ if __name__ == "__main__":
     mode, script, *words = sys.argv[1:]
     if mode in FAULTS:
         FAULTS[mode]()
-    elif mode == "waits":
+    else:
+        watcher = {"waits": device_waits, "cuda-waits": synchronisations}[mode]
         stack, seen = ExitStack(), []
         watch_steps(
-            begin=lambda: seen.append(stack.enter_context(device_waits())),
+            begin=lambda: seen.append(stack.enter_context(watcher())),
             end=lambda: stack.close() or seen[0],
         )
-    else:
-        sync_mode = torch.cuda.set_sync_debug_mode
-        watch_steps(begin=lambda: sync_mode("error"), end=lambda: sync_mode("default") or [])
     call(script, *words)
