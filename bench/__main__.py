@@ -15,12 +15,12 @@ import common
 from bench.compare import (
     GPU_TOLERANCE,
     ROWS,
-    compare_loaders,
     compare_steps,
     ratios,
     require_same_loss,
 )
 from bench.fit import count_finetune
+from bench.loaders import compare_loaders
 from bench.probes import Figures, peak_gflops
 from bench.rasteriser import time_rasteriser
 from bench.recipes import RECIPE_ROWS, compare_recipes, first_losses

@@ -17,7 +17,6 @@ ROWS = {
 }
 GPU_STEPS = 5  # in a round; the host must be able to run ahead
 GPU_TOLERANCE = 2e-2  # of the first losses, in TF32 or bf16
-SAMPLES = 12  # in a round of loading
 
 
 def compare_steps(job: Job, row: str, rounds: int) -> Figures:
@@ -55,24 +54,6 @@ def compare_steps(job: Job, row: str, rounds: int) -> Figures:
             figures[name]["seconds"] = spread(seconds[name])
             worker.close()
     return figures
-
-
-def compare_loaders(job: Job, rounds: int) -> Figures:
-    """Samples per second of one worker, on files like those of the paper's dataset."""
-    keys = job.module.write_data(job.folder / "data", job.variant)
-    job = job._replace(words=job.words + keys, threads=1)
-    plans = {"ours": sides.our_loading} | (
-        {"authors": sides.authors_loading} if job.reference else {}
-    )
-    with ExitStack() as stack:
-        workers = {name: _start(stack, name, work, job) for name, work in plans.items()}
-        for worker in workers.values():
-            worker.ask("warm", 2)
-        rates: dict[str, list[float]] = {name: [] for name in workers}
-        for _ in range(rounds):
-            for name, worker in workers.items():
-                rates[name].append(SAMPLES / worker.ask("time", SAMPLES)["seconds"])
-    return {name: spread(values) for name, values in rates.items()}
 
 
 def _start(stack: ExitStack, name: str, work: Callable[[Job, Orders], None], job: Job) -> Worker:

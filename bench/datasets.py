@@ -5,7 +5,7 @@ Each writer fills a folder, and returns the keys that make the method's script t
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,25 @@ import numpy as np
 import torch
 from PIL import Image, PngImagePlugin
 
-from bench.methods import FILES, scenes, write_image
+from methods.vision.scenes import Scene, builtin_scene
+
+FILES = 2  # scenes to render; both loaders decode a file anew each time
 
 # RealEstate10K has about 4,800 chunks of 100 MB, so a loader seldom meets one twice in a row.
 CHUNKS = 8  # with over 100 scenes in all; our loader would keep the frames of fewer
 SCENES_PER_CHUNK = 14
 FRAME_COUNTS = (100, 280)  # of a chunk's shortest scene and its longest
 FRAME_BYTES = 38_000  # of one JPEG, which brings a chunk to 100 MB
+
+
+def scenes() -> Iterator[tuple[int, Scene]]:
+    return ((number, builtin_scene("sample", number)) for number in range(FILES))
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    """RGB, or a label's integers. The suffix picks the format."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels)
 
 
 def write_crestereo(folder: Path) -> list[str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import default_collate
 
 from bench.script import Loop, run_script, settings
 from bench.turns import take_turn
@@ -65,21 +64,3 @@ def _load(model: nn.Module, weights: dict[str, Tensor]) -> None:
     absent, strange = model.load_state_dict(weights, strict=False)
     if wrong := [*strange, *(absent & dict(model.named_parameters()).keys())]:
         raise UserError(f"the two networks differ in {', '.join(wrong[:5])}")
-
-
-def our_loading(job: Job, orders: Orders) -> None:
-    def feed(loop: Loop) -> Iterator[Any]:
-        _load_samples((loop.mixture.draw(position)[0] for position in range(2**62)), orders)
-        yield from ()
-
-    run_script(job.method, settings(job.method, job.words), feed)
-
-
-def authors_loading(job: Job, orders: Orders) -> None:
-    trainer = job.module.Authors(job, settings(job.method, job.words))
-    _load_samples(trainer.samples(job.folder / "data"), orders)
-
-
-def _load_samples(samples: Iterator[Any], orders: Orders) -> None:
-    for _ in orders.steps(nn.Module(), float):
-        default_collate([next(samples)])

@@ -6,11 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.methods import scenes, write_image
 from bench.workers import Job
 from methods.backbones.dpt import resize
 from methods.backbones.transformer import IMAGENET_MEAN, IMAGENET_STD
@@ -34,15 +32,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
 def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
     return ["backbone=swin_large", "image_height=1024", "image_width=1024"]
-
-
-def write_data(folder: Path, variant: str) -> list[str]:
-    """2400×1600, as many of DIS5K's photographs are."""
-    for number, scene in scenes():
-        view = scene.view(1600, 2400)
-        write_image(folder / "DIS5K/own/im" / f"{number}.jpg", view.image)
-        write_image(folder / "DIS5K/own/gt" / f"{number}.png", view.mask * np.uint8(255))
-    return [f"training_data_path={folder / 'DIS5K/own'}", "image_height=1024", "image_width=1024"]
 
 
 class Authors:

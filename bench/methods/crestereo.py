@@ -7,11 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.methods import scenes, write_image
 from bench.workers import Job
 
 REFERENCE, LANDMARK = "github.com/ibaiGorordo/CREStereo-Pytorch at b6c7a9f", "nets/crestereo.py"
@@ -32,17 +30,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
 def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
     return []
-
-
-def write_data(folder: Path, variant: str) -> list[str]:
-    """Full HD, as in the CREStereo dataset."""
-    for number, scene in scenes():
-        views = scene.stereo(1080, 1920)
-        for side, view in zip(("left", "right"), views[:2], strict=True):
-            write_image(folder / f"{number}_{side}.jpg", view.image)
-            stored = (32 * views.disparity(view)).astype(np.uint16)
-            write_image(folder / f"{number}_{side}.disp.png", stored)
-    return [f"training_data_path={folder}", "image_height=384", "image_width=512"]
 
 
 class Authors:

@@ -11,10 +11,8 @@ from unittest import mock
 
 import numpy as np
 import torch
-from PIL import Image, PngImagePlugin
 from torch import Tensor, nn
 
-from bench.methods import FILES, scenes, write_image
 from bench.script import Loop
 from bench.workers import Job
 from methods.moge.centres import draw_centres
@@ -36,7 +34,6 @@ FULL_SIZE = (
 AS_SHIPPED = ("mixed_precision=false", "tf32=false")
 PUBLIC_DATA = "depth/7scenes"
 FROM_SCRATCH = ()
-COLOUR_CHANGES = ["jittering", "jpeg_loss", "blurring"]
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
@@ -64,24 +61,6 @@ def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
     model = ["version=2", "encoder=large", "normal_head=true", "num_tokens_range=[3600, 3600]"]
     return [*model, "image_height=612", "image_width=816"]
-
-
-def write_data(folder: Path, variant: str) -> list[str]:
-    """1024×768 in the authors' layout, read at the middle of the recipe's sizes."""
-    for number, scene in scenes():
-        view, place = scene.view(768, 1024), folder / str(number)
-        write_image(place / "image.jpg", view.image)
-        codes = np.where(view.sky, 65535, 1 + 65533 * np.log(view.depth) / np.log(100))
-        text = PngImagePlugin.PngInfo()
-        text.add_text("near", "1")
-        text.add_text("far", "100")
-        Image.fromarray(codes.astype(np.uint16)).save(place / "depth.png", pnginfo=text)
-        K = view.K / [[1024], [768], [1]]
-        (place / "meta.json").write_text(json.dumps({"intrinsics": K.tolist()}))
-    (folder / ".index.txt").write_text("\n".join(map(str, range(FILES))))
-    source = json.dumps({"path": str(folder), "depth_unit": 1})
-    colour = f"augment.image_augmentation={COLOUR_CHANGES}"
-    return [f"training_data_path={source}", colour, "image_height=684", "image_width=912"]
 
 
 class Authors:
@@ -157,7 +136,7 @@ class Authors:
         config = self.config["data"] | {
             "datasets": [source | {"depth_unit": 1, "fov_range_relative": [0.5, 1]}],
             "image_sizes": [(self.cfg.image_width, self.cfg.image_height)],
-            "image_augmentation": COLOUR_CHANGES,
+            "image_augmentation": self.cfg.augment.image_augmentation,
         }
         loader = import_module("moge.train.dataloader").TrainDataLoaderPipeline(config, 1)
         for (drawn,) in loader._sample_batch():

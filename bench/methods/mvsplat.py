@@ -8,13 +8,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 import torch
 import yaml
 from torch import Tensor, nn
 
-from bench.methods import scenes
 from bench.workers import Job
 from common import Processes
 from methods.mvsplat.gaussians import Gaussians
@@ -38,7 +35,6 @@ FULL_SIZE = (
 AS_SHIPPED = ("mixed_precision=false", "tf32=true")
 PUBLIC_DATA = "views/re10k"
 FROM_SCRATCH = ("loss.lpips=0", "views.gap_start=[4, 6]", "views.gap_end=[4, 6]")
-SCENES, FRAMES = 110, 48  # in the chunk; of fewer scenes our loader would keep the frames
 
 
 def workload(variant: str, on_gpu: bool) -> list[str]:
@@ -78,26 +74,6 @@ def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
     _skip_the_download()
     return ["network=depthsplat_small", "image_height=256", "image_width=256"]
-
-
-def write_data(folder: Path, variant: str) -> list[str]:
-    """One chunk of 640×360 frames, as RealEstate10K's."""
-    views = [scene.view(360, 640) for _, scene in scenes()]
-    files = [cv2.imencode(".jpg", view.image[..., ::-1])[1] for view in views]
-    cameras = torch.zeros(FRAMES, 18)
-    cameras[:, :4], cameras[:, 6:] = torch.tensor([0.5, 0.9, 0.5, 0.5]), torch.eye(4)[:3].flatten()
-    cameras[:, 9] = torch.linspace(0, 1, FRAMES)
-    chunk = [
-        {
-            "key": f"scene{number}",
-            "cameras": cameras.clone(),
-            "images": [torch.tensor(np.ravel(files[n % len(files)])) for n in range(FRAMES)],
-        }
-        for number in range(SCENES)
-    ]
-    (folder / "train").mkdir(parents=True)
-    torch.save(chunk, folder / "train/000000.torch")
-    return [f"training_data_path={folder}", "views.gap_start=[25, 25]"]
 
 
 class Authors:

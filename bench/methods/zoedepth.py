@@ -8,11 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, autocast, nn
 
-from bench.methods import FILES, scenes, write_image
 from bench.workers import Job
 from methods.zoedepth import recolour
 from methods.zoedepth.cores import SHAPES
@@ -37,18 +35,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
 def finetune_keys(folder: Path) -> list[str]:
     """What the published weights would tell, and the recipe's largest sizes."""
     return ["core=beit_large", "image_height=384", "image_width=512", "label_size=[480, 640]"]
-
-
-def write_data(folder: Path, variant: str) -> list[str]:
-    """As BTS prepared NYU Depth v2."""
-    for number, scene in scenes():
-        view = scene.view(480, 640)
-        millimetres = np.where(view.depth < 10, 1000 * view.depth, 0).astype(np.uint16)
-        write_image(folder / f"rgb_{number}.jpg", view.image)
-        write_image(folder / f"depth_{number}.png", millimetres)
-    rows = (f"rgb_{number}.jpg depth_{number}.png 518.8579\n" for number in range(FILES))
-    (folder / "train.txt").write_text("".join(rows))
-    return [f"training_data_path={folder / 'train.txt'}", "label_scale=1000"]
 
 
 def _stand_in_for_xformers(attention: ModuleType) -> None:

@@ -14,6 +14,7 @@ from methods.mvsplat.gaussians import Gaussians
 from methods.mvsplat.harmonics import colours
 from methods.mvsplat.projection import BLUR, NEAREST, Cameras, project
 from methods.mvsplat.sweep import inverse, times
+from methods.tools.modes import without_tf32
 
 WITHOUT_GSPLAT = "Rendering in plain PyTorch, which is slower than gsplat"
 
@@ -92,15 +93,10 @@ def trial_scene(device: torch.device) -> tuple[Gaussians, Cameras]:
 
 def agrees(rasterization: Callable[..., Any], device: torch.device) -> bool:
     """Its cap on alpha and its footprints differ a little from the authors'."""
-    matmul = torch.backends.cuda.matmul
-    for_training = matmul.allow_tf32
-    matmul.allow_tf32 = False  # its rounding must not decide which rasteriser a run gets
-    try:
+    with without_tf32():  # its rounding must not decide which rasteriser a run gets
         gaussians, cameras = trial_scene(device)
         ours = render(gaussians, cameras).colour
         theirs = render(gaussians, cameras, rasterization=rasterization).colour
-    finally:
-        matmul.allow_tf32 = for_training
     return bool((ours - theirs).abs().mean() < 1e-3)
 
 

@@ -45,7 +45,7 @@ def lean(layer: Callable[[Tensor], Tensor], cheap: Callable[..., Tensor], *input
     A recomputation stops once it has the last layer's input, so that layer is not run again.
     A GPU is short of memory bandwidth and of launches, so there it would not be quick.
     """
-    if not torch.is_grad_enabled() or inputs[0].device.type != "cpu":
+    if not torch.is_grad_enabled() or not inputs[0].is_cpu:
         return layer(cheap(*inputs))
     options: Any = {"use_reentrant": False, "preserve_rng_state": False}
     return checkpoint(lambda *given: layer(cheap(*given)), *inputs, **options)
