@@ -325,6 +325,32 @@ def test_a_pass_follows_autocast_and_recomputes_once(apart):
     assert apart(products_in_a_pass, True) == [torch.bfloat16] * 7
 
 
+class Recomputing(torch.autograd.Function):
+    """As the authors of MVSplat checkpoint their attention."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x = ctx.saved_tensors[0].detach().requires_grad_()
+        with torch.enable_grad():
+            y = x.sin()
+        return torch.autograd.grad(y, x, gradient)
+
+
+def gradient_passes_a_nested_backward():
+    with fake_cuda():
+        leaf = blank(4).requires_grad_()
+        return leaf in run_backward(Recomputing.apply(leaf).sum())
+
+
+def test_a_function_may_call_autograd_in_its_backward(apart):
+    assert apart(gradient_passes_a_nested_backward)
+
+
 def roofline_of(operation, tf32, side, repeats=1):
     roofline = Roofline(tf32)
     with fake_cuda(roofline.add):

@@ -37,13 +37,14 @@ def estimate_authors(job: Job) -> Figures:
     trainer, model = _build_on_the_cpu(job, cfg)
     _match_our_scope(job.method, model)
 
-    roofline = Roofline(tf32=job.method in SHIPPED_WITH_TF32)
+    roofline = Roofline(matmul_tf32=job.method in SHIPPED_WITH_TF32)
     with fake_cuda(roofline.add), mock.patch.object(Tensor, "backward", _finish_pass):
         move_to_fake_cuda(model.train())
         for name, value in vars(trainer).items():  # the batch, as `build` has prepared it
             if isinstance(value, Tensor | dict):
                 setattr(trainer, name, tree_map_only(Tensor, blank_like, value))
-        with suppress(_PassDone):
+        # TorchScript's fuser would ask the driver to compile a kernel.
+        with torch.jit.optimized_execution(False), suppress(_PassDone):
             trainer.step(autocast(cfg), checking=False)
     return roofline.figures(cfg.batch_size)
 

@@ -1,7 +1,7 @@
 """The backward pass, node by node. Autograd's own engine asks the driver for a stream."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -15,30 +15,47 @@ Gradients = list[Tensor | None]  # one for each output of a node's forward opera
 
 def run_backward(loss: Tensor) -> set[Tensor]:
     """Runs every gradient formula. Returns the leaves that got a gradient, and stores none."""
+    with (
+        # Outside a backward task, activation checkpointing would recompute for every saved tensor.
+        mock.patch.object(torch._C, "_current_graph_task_id", lambda: 0),
+        mock.patch.object(torch.autograd, "grad", _grad),
+    ):
+        return {leaf for leaf, _ in _leaf_gradients([loss], [torch.ones_like(loss)])}
+
+
+def _grad(outputs: Any, inputs: Any, grad_outputs: Any, **_: Any) -> tuple[Tensor | None, ...]:
+    """torch.autograd.grad, as an autograd.Function calls it on the copies of its inputs."""
+    wanted = _as_sequence(inputs)
+    if not all(tensor.is_leaf for tensor in wanted):
+        raise NotImplementedError("on fake CUDA tensors, torch.autograd.grad takes only leaves")
+    found = dict(_leaf_gradients(_as_sequence(outputs), _as_sequence(grad_outputs)))
+    return tuple(found.get(tensor) for tensor in wanted)
+
+
+@torch.no_grad()
+def _leaf_gradients(
+    outputs: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> Iterator[tuple[Tensor, Tensor | None]]:
     pending: dict[Node, Gradients] = {}
-    reached = set()
-    _accumulate(pending, loss.grad_fn, loss.output_nr, torch.ones_like(loss))
-    # Outside a backward task, activation checkpointing would recompute for every saved tensor.
-    with torch.no_grad(), mock.patch.object(torch._C, "_current_graph_task_id", lambda: 0):
-        for node in _engine_order(loss.grad_fn):
-            if node not in pending:
-                continue
-            if _is_leaf(node):
-                reached.add(node.variable)
-                del pending[node]
-            else:
-                _run_node(node, pending)
-    return reached
+    for output, gradient in zip(outputs, gradients, strict=True):
+        _accumulate(pending, output.grad_fn, output.output_nr, gradient)
+    for node in _engine_order(list(pending)):
+        if node not in pending:
+            continue
+        if _is_leaf(node):
+            yield node.variable, pending.pop(node)[0]
+        else:
+            _run_node(node, pending)
 
 
 def _is_leaf(node: Node) -> bool:
     return node.name() == "torch::autograd::AccumulateGrad"
 
 
-def _engine_order(root: Node) -> list[Node]:
+def _engine_order(roots: list[Node]) -> list[Node]:
     """The newest node first. A leaf comes right after its last user, which frees its gradient."""
-    births = {root: root._sequence_nr()}
-    unvisited = [root]
+    births = {root: root._sequence_nr() for root in roots}
+    unvisited = list(roots)
     while unvisited:
         node = unvisited.pop()
         for earlier, _ in node.next_functions:
@@ -76,7 +93,7 @@ def _run_python_node(node: Node, gradients: Gradients) -> Sequence[Tensor | None
     return [result for result, needed in answers if needed]
 
 
-def _as_sequence(results: Any) -> Sequence[Tensor | None]:
+def _as_sequence(results: Any) -> Sequence[Any]:
     return results if isinstance(results, tuple | list) else [results]
 
 

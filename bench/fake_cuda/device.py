@@ -15,15 +15,16 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from bench import waits
 from bench.fake_cuda import kernels
 from bench.fake_cuda.faults import Faults, Kind, calling_place
 from bench.fake_cuda.rules import Call, check_call
-from bench.waits import KERNELS as WAITING_KERNELS
 
 Watcher = Callable[[Call], None]
 
 CUDA = torch.device("cuda", 0)
 COPIES = {"_to_copy", "copy_"}
+WAITING_KERNELS = waits.KERNELS | {"allclose"}
 MAY_WAIT = {"methods/moge/alignment.py"}  # the solvers' search keeps only the promising anchors
 
 
@@ -163,13 +164,13 @@ def _selects_by_mask(name: str, args: Any) -> bool:
 
 
 def _made_up_result(op: Any, args: Any, kwargs: Any) -> Any:
-    """For an operator that reads values. A number is 0, and a mask selects everything."""
+    """For an operator that reads values. Numbers are 0, conditions hold, masks select all."""
     tensor = args[0]
     match op.overloadpacket.__name__:
         case "_local_scalar_dense":
-            return _zero(tensor.dtype)
-        case "equal" | "is_nonzero":
-            return False
+            return _made_up_number(tensor.dtype)
+        case "allclose" | "equal" | "is_nonzero":
+            return True
         case "_linalg_check_errors":
             return None
         case "nonzero":
@@ -181,9 +182,9 @@ def _made_up_result(op: Any, args: Any, kwargs: Any) -> Any:
     return op(*args, **kwargs)
 
 
-def _zero(dtype: torch.dtype) -> bool | int | float:
+def _made_up_number(dtype: torch.dtype) -> bool | int | float:
     if dtype == torch.bool:
-        return False
+        return True
     return 0.0 if dtype.is_floating_point else 0
 
 

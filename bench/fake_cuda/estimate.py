@@ -45,7 +45,7 @@ def estimate(words: Sequence[str]) -> Figures:
     """Of our code. `words`: 'method/recipe.yaml' in cfgs/, then key=value."""
     method, cfg = load_recipe(words)
     one_pass = PASSES[method](cfg)
-    roofline = Roofline(getattr(cfg, "tf32", False))
+    roofline = Roofline(matmul_tf32=cfg.tf32, convolution_tf32=cfg.tf32)
     with fake_cuda(roofline.add) as faults:
         one_pass.move_to_device()
         batch = one_pass.batch()

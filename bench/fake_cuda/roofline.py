@@ -21,7 +21,7 @@ LAUNCH_SECONDS = 12e-6  # on the host, which works ahead of the device
 MATMUL_FLOAT32 = 45e12
 MATMUL_TF32 = 300e12
 MATMUL_HALF = 600e12
-CONVOLUTION_TF32 = 200e12  # cuDNN uses TF32 by default
+CONVOLUTION_TF32 = 200e12
 CONVOLUTION_HALF = 400e12
 ATTENTION_FLOAT32 = 30e12
 ATTENTION_HALF = 300e12
@@ -36,8 +36,10 @@ HEAVIEST = 8  # operators to list
 class Roofline:
     """Give `add` to `fake_cuda` as a watcher."""
 
-    def __init__(self, tf32: bool) -> None:
-        self.float32_matmul_rate = MATMUL_TF32 if tf32 else MATMUL_FLOAT32
+    def __init__(self, matmul_tf32: bool = False, convolution_tf32: bool = True) -> None:
+        """The defaults are torch's."""
+        self.float32_matmul_rate = MATMUL_TF32 if matmul_tf32 else MATMUL_FLOAT32
+        self.float32_convolution_rate = CONVOLUTION_TF32 if convolution_tf32 else MATMUL_FLOAT32
         self.launches = 0
         self.bytes = 0
         self.seconds: dict[str, float] = {}  # on the device, by operator
@@ -80,7 +82,7 @@ class Roofline:
         flops = formula(*call.args, **call.kwargs, out_val=call.result)
         float32 = call.outputs[0].dtype == torch.float32
         if "conv" in call.name:
-            return flops / (CONVOLUTION_TF32 if float32 else CONVOLUTION_HALF)
+            return flops / (self.float32_convolution_rate if float32 else CONVOLUTION_HALF)
         return flops / (self.float32_matmul_rate if float32 else MATMUL_HALF)
 
 
