@@ -19,7 +19,8 @@ from bench.compare import (
     ratios,
     require_same_loss,
 )
-from bench.fit import count_finetune
+from bench.fake_cuda.estimate import compare_estimates
+from bench.fit import count_fast, count_finetune
 from bench.loaders import compare_loaders
 from bench.probes import Figures, peak_gflops
 from bench.rasteriser import time_rasteriser
@@ -34,6 +35,11 @@ RECIPE_LINE = (
     "{ms_per_sample:.1f} ms a sample at batch {batch_size}, {peak_mib:.0f} MiB, "
     "first loss {loss:.7g}"
 )
+ESTIMATE_LINE = (
+    "estimate {name:12}{ms_per_sample:.1f} ms a sample on an H100, at batch {batch_size}: "
+    "{launches} launches, {gigabytes:.0f} GB"
+)
+FIT_LINE = "{recipe}: {gib:.1f} GiB of live tensors, at batch {batch_size}"
 SCALE_LINE = "{files:,} files: {start_seconds:.1f} s to start, {common_share:.2%} in common"
 PEAKS = "; {matmul:.0f} GFLOP/s in products, {convolution:.0f} in convolutions"
 WINDOW_LINE = "  to step {step}: {seconds:.3f} s, {rank_mib:.0f} MiB, the worker's {worker_mib:.0f}"
@@ -49,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parts = [*RECIPE_ROWS, *ROWS, "loader", "finetune", "scale", "rasteriser"]
+    parts = [*RECIPE_ROWS, *ROWS, "estimate", "loader", "finetune", "fit", "scale", "rasteriser"]
     parser.add_argument(
         "--rows",
         nargs="+",
@@ -131,6 +137,10 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
         show_steps(row, figures)
         report = ratios(figures) | report  # the first row's are the headline
         report["rows"][row] = figures | ratios(figures)
+    if "estimate" in rows:
+        report["estimate"] = compare_estimates(job)
+        for name, estimate in report["estimate"].items():
+            print(ESTIMATE_LINE.format(name=name, **estimate))
     if "loader" in rows:
         report["loader_samples_per_second"] = rates = compare_loaders(job, rounds)
         for name, rate in rates.items():
@@ -143,7 +153,10 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
         print("rasteriser: {median:.3f} s ({least:.3f} to {most:.3f})".format(**seconds))
     if "finetune" in rows:
         report["finetune"] = count = in_a_fresh_process(count_finetune, job)
-        print("finetune.yaml: {gib:.1f} GiB of live tensors, at batch {batch_size}".format(**count))
+        print(FIT_LINE.format(recipe="finetune.yaml", **count))
+    if "fit" in rows:
+        report["fit"] = count = in_a_fresh_process(count_fast, job)
+        print(FIT_LINE.format(recipe="fast.yaml", **count))
     for files, steps in RUNS if "scale" in rows else ():
         figures = in_a_fresh_process(run_at_scale, job, files, steps)
         report.setdefault("scale", []).append(figures)

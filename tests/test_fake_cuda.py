@@ -210,8 +210,12 @@ def upload_a_list():
 
 def multiply_in(file, left, right, dtype=torch.float32):
     """As if that source file had the product."""
-    code = compile("a @ b", file, "eval")
-    eval(code, {"a": blank(*left, dtype=dtype), "b": blank(*right, dtype=dtype)})
+
+    def multiply(a, b):
+        return a @ b
+
+    multiply.__code__ = multiply.__code__.replace(co_filename=file)
+    multiply(blank(*left, dtype=dtype), blank(*right, dtype=dtype))
 
 
 def kinds_found(example):

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from importlib import import_module
 from typing import Any, NoReturn
 from unittest import mock
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -20,9 +17,6 @@ from bench.fake_cuda.roofline import Roofline
 from bench.probes import Figures
 from bench.workers import Job
 
-SHIPPED_WITH_TF32 = {"birefnet", "mvsplat"}
-SHIPPED_WITH_BF16 = {"birefnet"}
-
 
 class _PassDone(Exception):
     """Leaves the authors' step before its optimiser."""
@@ -32,12 +26,10 @@ def estimate_authors(job: Job) -> Figures:
     """It needs a fresh process: their modules stay imported, and the working folder changes."""
     hide_gpus()
     _, cfg = load_recipe(job.words)
-    cfg.mixed_precision = "bf16" if job.method in SHIPPED_WITH_BF16 else False
-    cfg.compile = False
     trainer, model = _build_on_the_cpu(job, cfg)
     _match_our_scope(job.method, model)
 
-    roofline = Roofline(matmul_tf32=job.method in SHIPPED_WITH_TF32)
+    roofline = Roofline(matmul_tf32=cfg.tf32)
     with fake_cuda(roofline.add), mock.patch.object(Tensor, "backward", _finish_pass):
         move_to_fake_cuda(model.train())
         for name, value in vars(trainer).items():  # the batch, as `build` has prepared it
@@ -57,26 +49,12 @@ def _build_on_the_cpu(job: Job, cfg: Any) -> tuple[Any, nn.Module]:
     batch = {name: torch.ones(x.shape, dtype=x.dtype) for name, x in blanks.items()}
 
     job = job._replace(device=CUDA)
-    trainer = _birefnet_trainer(job, cfg) if job.method == "birefnet" else _trainer(job, cfg)
+    if job.method == "moge":
+        job = job._replace(variant=f"v{cfg.version}")
+    trainer = job.module.Authors(job, cfg)
     with mock.patch.object(nn.Module, "to", lambda module, *_, **__: module):
         model = trainer.build(batch)
     return trainer, model
-
-
-def _trainer(job: Job, cfg: Any) -> Any:
-    if job.method == "moge":
-        job = job._replace(variant=f"v{cfg.version}")
-    return job.module.Authors(job, cfg)
-
-
-def _birefnet_trainer(job: Job, cfg: Any) -> Any:
-    """`Authors` edits their config for the lite model. As shipped it has Swin-L."""
-    job.use_reference()
-    config = import_module("config").Config
-    as_shipped = config.__init__
-    trainer = job.module.Authors(job, cfg)
-    config.__init__ = as_shipped
-    return trainer
 
 
 def _match_our_scope(method: str, model: nn.Module) -> None:
@@ -84,10 +62,6 @@ def _match_our_scope(method: str, model: nn.Module) -> None:
         _finish_after(model, lambda output: sum_of_means(output.values()))
     if method == "mvsplat":
         _finish_after(model.get_submodule("encoder"), gaussians_loss)
-    if method == "zoedepth":
-        for module in model.modules():
-            if type(module).__name__ == "MemEffAttention":
-                module.forward = partial(_fused_attention, module)
 
 
 def _finish_after(network: nn.Module, loss: Callable[[Any], Tensor]) -> None:
@@ -98,11 +72,3 @@ def _finish_pass(loss: Tensor) -> NoReturn:
     with torch.autocast("cuda", enabled=False):
         run_backward(loss)
     raise _PassDone
-
-
-def _fused_attention(layer: Any, tokens: Tensor) -> Tensor:
-    """Their DINOv2 has it only with xFormers, which a user with a GPU would install."""
-    qkv = layer.qkv(tokens).unflatten(2, (3, layer.num_heads, -1))
-    query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
-    attended = F.scaled_dot_product_attention(query, key, value)
-    return layer.proj(attended.transpose(1, 2).flatten(2))

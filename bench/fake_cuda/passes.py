@@ -32,6 +32,7 @@ class Pass:
 
     def __init__(self, cfg: Any) -> None:
         self.cfg = cfg
+        torch.backends.cuda.matmul.allow_tf32 = cfg.tf32  # attention chooses its kernel by it
         self.loss_networks: list[nn.Module] = []
         with torch.device("meta"):
             self.model = self.build()

@@ -1,6 +1,6 @@
 """Each method's workload, and how to drive the authors' code.
 
-A module has REFERENCE, LANDMARK (a file of that checkout), VARIANTS, `workload`, `finetune_keys`,
+A module has REFERENCE, LANDMARK (a file of that checkout), VARIANTS, `workload`,
 and a class `Authors`, which imports their code: `build`, `step` and `samples`.
 
 For the recipes at full size it has:

@@ -29,11 +29,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return [RECIPE, "backbone=swin_tiny", "loss.iou_batch=2", *sizes]
 
 
-def finetune_keys(folder: Path) -> list[str]:
-    """What the published weights would tell, and the recipe's largest sizes."""
-    return ["backbone=swin_large", "image_height=1024", "image_width=1024"]
-
-
 class Authors:
     def __init__(self, job: Job, cfg: Any) -> None:
         job.use_reference()

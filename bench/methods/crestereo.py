@@ -27,11 +27,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return [RECIPE, *size]
 
 
-def finetune_keys(folder: Path) -> list[str]:
-    """What the published weights would tell, and the recipe's largest sizes."""
-    return []
-
-
 class Authors:
     def __init__(self, job: Job, cfg: Any) -> None:
         job.use_reference()

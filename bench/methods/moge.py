@@ -57,12 +57,6 @@ def work_moved_to_the_loader(batch: Any, loop: Loop) -> None:
                 draw_centres(depth, K, level, patches.count, np.random.default_rng(0))
 
 
-def finetune_keys(folder: Path) -> list[str]:
-    """What the published weights would tell, and the recipe's largest sizes."""
-    model = ["version=2", "encoder=large", "normal_head=true", "num_tokens_range=[3600, 3600]"]
-    return [*model, "image_height=612", "image_width=816"]
-
-
 class Authors:
     def __init__(self, job: Job, cfg: Any) -> None:
         job.use_reference()

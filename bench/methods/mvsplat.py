@@ -4,6 +4,7 @@ The authors' rasteriser is a CUDA extension under a licence of its own, so both 
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ import yaml
 from torch import Tensor, nn
 
 from bench.workers import Job
-from common import Processes
 from methods.mvsplat.gaussians import Gaussians
 from methods.mvsplat.loss import Example, render_losses
 from methods.mvsplat.lpips import LPIPS
@@ -56,24 +56,11 @@ def untrained_judges(cfg: Any, device: torch.device) -> Judges:
     return Judges(lpips.to(device), gsplat_on(device) if cfg.use_gsplat else None)
 
 
-def _skip_the_download() -> None:
-    def prepare_judges(cfg: Any, processes: Processes, training: bool) -> Judges:
-        return untrained_judges(cfg, processes.device)
-
-    vars(import_module("train_mvsplat"))["prepare_judges"] = prepare_judges
-
-
 def adapt_script(cfg: Any) -> None:
-    _skip_the_download()
+    script = vars(import_module("train_mvsplat"))
+    script["prepare_judges"] = lambda _, processes, **__: untrained_judges(cfg, processes.device)
     if not cfg.use_gsplat:
-        script = vars(import_module("train_mvsplat"))
         script["render_losses"] = lambda gaussians, *_: {"loss": mean_squares(gaussians[:4])}
-
-
-def finetune_keys(folder: Path) -> list[str]:
-    """What the published weights would tell, and the recipe's largest sizes."""
-    _skip_the_download()
-    return ["network=depthsplat_small", "image_height=256", "image_width=256"]
 
 
 class Authors:
@@ -90,7 +77,6 @@ class Authors:
         cameras = {"extrinsics": batch["cam_to_world"], "intrinsics": batch["K_normalized"]}
         self.context = batch | cameras | {"image": batch["images"] / 255}
         self.batch = Example(**batch)
-        self.judges = untrained_judges(self.cfg, self.device)
         settings = _read("model/encoder/costvolume") | self.recipe["model"]["encoder"]
         self.encoder = self.network(self.settings(settings)).to(self.device)
         self.optimizer = torch.optim.Adam(self.encoder.parameters(), self.cfg.base_lr / 25)
@@ -105,6 +91,10 @@ class Authors:
         nn.utils.clip_grad_norm_(self.encoder.parameters(), 0.5)
         self.optimizer.step()
         return loss
+
+    @cached_property
+    def judges(self) -> Judges:
+        return untrained_judges(self.cfg, self.device)
 
     def _loss(self, theirs: Any) -> Tensor:
         fields = [theirs.means, theirs.covariances, theirs.harmonics, theirs.opacities]

@@ -32,11 +32,6 @@ def workload(variant: str, on_gpu: bool) -> list[str]:
     return [RECIPE, *SIZES, "core=dinov2_small", "batch_size=1"]
 
 
-def finetune_keys(folder: Path) -> list[str]:
-    """What the published weights would tell, and the recipe's largest sizes."""
-    return ["core=beit_large", "image_height=384", "image_width=512", "label_size=[480, 640]"]
-
-
 def _stand_in_for_xformers(attention: ModuleType) -> None:
     """Their DINOv2 has fused attention only with xFormers. It gets torch's, which is no slower."""
 
