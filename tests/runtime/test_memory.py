@@ -14,7 +14,8 @@ from tests.support.launch import launch
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_rank_takes_no_copy_of_a_checkpoint_that_it_resumes_or_opens(tmp_path):
+def test_a_rank_takes_no_copy_of_a_checkpoint_that_it_resumes_or_opens(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")  # or a copy could hide in freed memory
     output = launch("-m", "tests.runtime.heavy_ranks", tmp_path, processes=2)
     resumed = int(re.search(r"rank 1 resumes in (-?\d+)", output)[1])
     opened = int(re.search(r"rank 1 opens in (-?\d+)", output)[1])
