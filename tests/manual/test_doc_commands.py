@@ -83,7 +83,7 @@ def test_the_benchmarks_commands_parse_and_the_make_targets_exist():
 
 
 SLURM_STAND_INS = {
-    "srun": 'echo $$ > "$PLACE/step"; SLURM_NODEID=0 exec "$@"',
+    "srun": 'echo $$ > "$PLACE/step"; echo "$1" > "$PLACE/cpus"; shift; SLURM_NODEID=0 exec "$@"',
     "scancel": 'kill -TERM "$(cat "$PLACE/step")"',
     "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "$@" > "$PLACE/asked"; fi',
 }
@@ -98,6 +98,7 @@ def test_the_slurm_script_saves_before_it_requeues(tmp_path):
         "PORT": str(free_port()),
         "PYTHONUNBUFFERED": "1",
         "SLURM_JOB_ID": "7",
+        "SLURM_CPUS_PER_TASK": "14",
         "SLURM_NNODES": "1",
         "SLURM_GPUS_ON_NODE": "1",
     }
@@ -111,3 +112,4 @@ def test_the_slurm_script_saves_before_it_requeues(tmp_path):
         job.communicate(timeout=PATIENCE)
     assert (tmp_path / "asked").read_text() == "requeue 7\n" and checkpoint(tmp_path)["iters"] >= 50
     assert (tmp_path / "asked").stat().st_mtime >= (tmp_path / "models/latest.pth").stat().st_mtime
+    assert (tmp_path / "cpus").read_text() == "--cpus-per-task=14\n"
