@@ -54,7 +54,7 @@ def authors_steps(job: Job, orders: Orders) -> None:
     autocast = torch.autocast(job.device.type, torch.bfloat16, enabled=bool(cfg.mixed_precision))
     losses: list[Tensor] = []
     if job.alone:
-        take_turn(compiled=False)  # their graph breaks, so it runs while it compiles
+        take_turn(bool(cfg.compile))
     for order in orders.steps(model.train(), lambda: losses[-1]):
         losses.append(trainer.step(autocast, checking=order == "check").detach())
 

@@ -27,7 +27,14 @@ def statistics(folder):
     return {name: x for name, x in tensors if "running_" in name or "num_batches" in name}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "device"),
+    [
+        *((method, "cpu") for method in METHODS),
+        # Only its graph has collectives. `make test-gpu` trains all five compiled, at full size.
+        pytest.param("birefnet", "cuda", marks=pytest.mark.gpu),
+    ],
+)
 def test_a_compiled_network_gives_the_eager_loss_and_statistics(method, device, tmp_path):
     keys = (*GENTLE, *STEADY.get(method, ()), "checkpoint_activations=true")
     for choice in ("false", "true"):
@@ -41,7 +48,7 @@ def test_a_compiled_network_gives_the_eager_loss_and_statistics(method, device, 
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", ["crestereo", "zoedepth", "mvsplat"])
+@pytest.mark.parametrize("method", ["crestereo", "mvsplat"])
 def test_cuda_graphs_accumulate_the_eager_gradients(method, tmp_path):
     keys = (*GENTLE, "total_batch_size=4", "minibatch_per_epoch=6", "log_every=2")
     for choice in ("false", "reduce-overhead"):

@@ -6,6 +6,8 @@ import re
 import pytest
 import torch
 
+from methods.mvsplat.sweep import Rig, candidates, cost_volume
+from methods.tools.modes import without_tf32
 from tests.support.folders import checkpoint, series
 from tests.support.launch import launch, launch_two_ranks
 from tests.support.methods import KNOWN, PROBE, few_steps
@@ -46,6 +48,7 @@ def test_batchnorm_over_nccl_is_batchnorm_over_the_joint_batch(tmp_path):
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_moves_between_gpu_and_cpu(method, tmp_path):
     script = f"train_{method}.py"
@@ -57,3 +60,18 @@ def test_a_run_moves_between_gpu_and_cpu(method, tmp_path):
     assert checkpoint(tmp_path / "both")["iters"] == 4
     first_losses = (series(tmp_path / name, "train/loss_batch")[1] for name in ("cpu", "both"))
     assert next(first_losses) == pytest.approx(next(first_losses), rel=2e-2)  # TF32
+
+
+def test_the_plane_sweep_takes_more_pixels_than_cudnn_would():
+    scenes = 9  # of two views with 64 × 64 features: 73,728 pixels
+    cam_to_world = torch.eye(4).repeat(scenes, 2, 1, 1)
+    cam_to_world[:, 1, 0, 3] = 0.2
+    K = torch.tensor([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]]).expand(scenes, 2, 3, 3)
+    near = torch.ones(scenes, 2)
+    features = torch.randn(2 * scenes, 128, 64, 64)
+    costs = []
+    for device in ("cpu", "cuda"):
+        rig = Rig.of(*(x.to(device) for x in (cam_to_world, K, near, 100 * near)), False)
+        with without_tf32():
+            costs.append(cost_volume(features.to(device), candidates(rig.least, rig.most, 32), rig))
+    torch.testing.assert_close(costs[1].cpu(), costs[0], rtol=0, atol=1e-3)

@@ -104,6 +104,7 @@ class _Device(TorchDispatchMode):
         super().__init__()
         self.faults = faults
         self.watchers = watchers
+        self.last_operator = ""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is torch.ops.prim.device.default:  # most calls are this one
@@ -116,6 +117,8 @@ class _Device(TorchDispatchMode):
         elif name in WAITING_KERNELS or _selects_by_mask(name, args):
             self._report_wait(name)
             result = _made_up_result(op, args, kwargs)
+            if result is True and self.last_operator == "any":
+                result = False  # `if bad.any(): raise` must pass, as `assert good.all()` does
         elif name in COPIES:
             result = op(*args, **kwargs)
         else:
@@ -125,6 +128,7 @@ class _Device(TorchDispatchMode):
         call = Call(op, args, kwargs, result, inputs, tensors_in(result))
         if name in COPIES and _is_blocking_transfer(call):
             self._report_wait("a copy between host and device")
+        self.last_operator = name
         check_call(call, self.faults)
         for watcher in self.watchers:
             watcher(call)

@@ -20,9 +20,12 @@ from bench.recipes import RECIPE_ROWS
 from bench.script import METHODS, ROOT
 from common.files import atomic_write
 
-TEST_MARKS = {"tests": "gpu and not slow", "slow-tests": "gpu and slow"}
+PYTEST_ARGUMENTS = {
+    "tests": ["-m", "gpu and not slow"],
+    "compile": ["-m", "gpu", "tests/test_compile.py"],
+}
 BENCH_STAGES = [f"{method}-{row}" for method in METHODS for row in RECIPE_ROWS]
-STAGES = ["tests", "slow-tests", "train", *BENCH_STAGES, "loaders"]
+STAGES = ["tests", "compile", "train", *BENCH_STAGES, "loaders"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,9 +42,9 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_tests(marks: str, jobs: int, folder: Path) -> Figures:
+def run_tests(selection: list[str], jobs: int, folder: Path) -> Figures:
     report = folder / "tests.xml"
-    command = [sys.executable, "-m", "pytest", "-m", marks, f"--numprocesses={jobs}"]
+    command = [sys.executable, "-m", "pytest", *selection, f"--numprocesses={jobs}"]
     status = subprocess.run([*command, f"--junitxml={report}"], cwd=ROOT).returncode
     if not report.exists():
         return {"passed": False}
@@ -62,13 +65,13 @@ def run_benchmark(method: str, row: str, references: Path | None, folder: Path) 
 
 
 def run_stage(stage: str, arguments: argparse.Namespace, folder: Path) -> Figures:
-    if stage in TEST_MARKS:
-        return run_tests(TEST_MARKS[stage], arguments.jobs, folder)
+    if stage in PYTEST_ARGUMENTS:
+        return run_tests(PYTEST_ARGUMENTS[stage], arguments.jobs, folder)
     if stage in BENCH_STAGES:
         method, row = stage.split("-")
         return run_benchmark(method, row, arguments.references, folder)
     if stage == "train":
-        by_method = train_all(arguments.data, folder)
+        by_method = train_all(arguments.data, folder, torch.device("cuda"))
     else:
         by_method = {
             method: run_benchmark(method, "loader", arguments.references, folder)

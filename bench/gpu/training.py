@@ -7,11 +7,14 @@ same samples. All five share the card, at a small batch, since most of the time 
 import importlib
 import itertools
 import json
+import multiprocessing
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,51 +44,61 @@ SHORT_RUN = (
 FLOAT32 = ("mixed_precision=false", "tf32=false", "compile=false")
 
 
-def train_all(data: Path | None, folder: Path) -> Figures:
-    device = torch.device("cuda")
-    with ThreadPoolExecutor(len(METHODS)) as pool:
-        runs = {name: pool.submit(train, name, data, folder / name, device) for name in METHODS}
-    return {name: run.result() for name, run in runs.items()}
-
-
-def train(
-    method: str, data: Path | None, folder: Path, device: torch.device, keys: Sequence[str] = ()
+def train_all(
+    data: Path | None, folder: Path, device: torch.device, keys: Sequence[str] = ()
 ) -> Figures:
-    """`keys` can make the run small enough for a CPU."""
+    """By method. `keys` can make the runs small enough for a CPU."""
+    os.environ["CUDNN_CONV_WSCAP_DBG"] = "1024"  # MiB; cuDNN's tuning would take the whole card
+    tuned = {}
+    float32 = {}
+    # The float32 runs need the most memory, so they go one at a time while the others compile.
+    with ThreadPoolExecutor(len(METHODS)) as together, ThreadPoolExecutor(1) as in_turn:
+        for method in METHODS:
+            words = [*command_line(method, data), f"device={device.type}", *keys]
+            tuned[method] = together.submit(train_and_resume, method, words, folder / method)
+            float32[method] = in_turn.submit(train_in_float32, method, words, folder, device)
+    return {method: verdict(method, tuned[method], float32[method]) for method in METHODS}
+
+
+def command_line(method: str, data: Path | None) -> list[str]:
     module = importlib.import_module(f"bench.methods.{method}")
     source = data.resolve() / module.PUBLIC_DATA if data else "builtin"
-    words = [f"{method}/fast.yaml", *module.FULL_SIZE, *SHORT_RUN, *module.FROM_SCRATCH]
-    words += [f"training_data_path={source}", f"device={device.type}", *keys]
-    plain = [*words, *FLOAT32, f"log_dir={folder / 'float32'}"]
-    tuned = [*words, f"log_dir={folder / 'tuned'}"]
+    keys = [*module.FULL_SIZE, *SHORT_RUN, *module.FROM_SCRATCH, f"training_data_path={source}"]
+    return [f"{method}/fast.yaml", *keys]
 
-    with ThreadPoolExecutor(1) as pool:
-        job = Job(method, "", plain, folder, None, device, threads=1)
-        reference = pool.submit(in_a_fresh_process, _float32_losses, job)
-        try:
-            _torchrun(method, [*tuned, f"stop_after_steps={STEPS}"])
-            output = _torchrun(method, [*tuned, "compile=false"])  # ten steps do not pay for it
-        except subprocess.CalledProcessError as error:
-            print(error.output, flush=True)
-            return {"passed": False}
 
-    rows = map(json.loads, (folder / "tuned" / "metrics.jsonl").read_text().splitlines())
+def train_and_resume(method: str, words: list[str], folder: Path) -> Figures:
+    words = [*words, f"log_dir={folder}"]
+    _torchrun(method, [*words, f"stop_after_steps={STEPS}"])
+    output = _torchrun(method, [*words, "compile=false"])  # a few steps do not pay for compiling
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     steps = [row for row in rows if "train/loss_batch" in row]
-    figures: Figures = {
-        "data": module.PUBLIC_DATA if data else "builtin",
-        "float32": end_points(reference.result()["losses"]),
-        "tuned": end_points([row["train/loss_batch"] for row in steps[:STEPS] if _taken(row)]),
+    shutil.rmtree(folder)  # the five runs' checkpoints take 30 GB
+    losses = [row["train/loss_batch"] for row in steps[:STEPS] if not row["train/skipped"]]
+    return {
+        "data": Path(settings(method, words).training_data_path).name,
+        "tuned": end_points(losses),
         "skipped": sum(row["train/skipped"] for row in steps),
         "resumed": f"after step {STEPS}" in output and len(steps) == STEPS + RESUMED_STEPS,
     }
+
+
+def train_in_float32(method: str, words: list[str], folder: Path, device: torch.device) -> Figures:
+    words = [*words, *FLOAT32, f"log_dir={folder / f'{method}-float32'}"]
+    job = Job(method, "", words, folder, None, device, threads=1)
+    return end_points(in_a_fresh_process(_losses, job)["losses"])
+
+
+def verdict(method: str, tuned: Future[Figures], float32: Future[Figures]) -> Figures:
+    """One method's failure must not cost the others their figures."""
+    if error := tuned.exception() or float32.exception():
+        print(f"{method} failed: {getattr(error, 'output', error)}", flush=True)
+        return {"passed": False}
+    figures = {**tuned.result(), "float32": float32.result()}
     falls = falls_alike(figures["tuned"], figures["float32"])
     figures["passed"] = falls and figures["resumed"] and not figures["skipped"]
     print(f"{method}: {figures}", flush=True)
     return figures
-
-
-def _taken(row: Figures) -> bool:
-    return not row["train/skipped"]
 
 
 def end_points(losses: list[float]) -> dict[str, float]:
@@ -107,7 +120,7 @@ def _torchrun(method: str, words: list[str]) -> str:
     return subprocess.check_output(command, cwd=ROOT, stderr=subprocess.STDOUT, text=True)
 
 
-def _float32_losses(job: Job) -> Figures:
+def _losses(job: Job) -> Figures:
     """The script's own loop, without the validations and saves."""
     losses = []
 
@@ -116,5 +129,6 @@ def _float32_losses(job: Job) -> Figures:
             yield batch
             losses.append(float(loop.latest["loss"]))
 
+    multiprocessing.set_start_method("fork", force=True)  # as in a script; this process was spawned
     run_script(job.method, settings(job.method, job.words), feed)
     return {"losses": losses}

@@ -1,7 +1,11 @@
 """Images of Gaussians: by our own rasteriser, or on CUDA by gsplat once it has proved equal."""
 
+import fcntl
+import os
+import tempfile
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -131,9 +135,13 @@ def gsplat_for_all(processes: Processes) -> Callable[..., Any] | None:
 
 
 def _gsplat_fault(device: torch.device) -> str | None:
+    # Separate runs on one machine would race to build it, too.
+    lock_path = Path(tempfile.gettempdir()) / f"gsplat-build-{os.getuid()}.lock"
     try:
         from gsplat import rasterization
 
-        return None if agrees(rasterization, device) else "its trial image differs from ours"
+        with lock_path.open("a") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            return None if agrees(rasterization, device) else "its trial image differs from ours"
     except Exception as error:  # not installed, or its kernels do not build
         return f"{type(error).__name__}: {error}"

@@ -9,6 +9,7 @@ from methods.mvsplat import blend
 from methods.mvsplat.gaussians import Gaussians
 from methods.mvsplat.projection import Cameras
 from methods.mvsplat.render import agrees, gsplat_on, render, trial_scene
+from methods.tools.modes import without_tf32
 from tests.golden.fill import noise
 from tests.support.goldens import assert_close, golden
 
@@ -117,3 +118,22 @@ def test_the_trial_runs_without_tf32_and_leaves_it_on():
 def test_gsplat_takes_over_on_a_gpu():
     pytest.importorskip("gsplat")
     assert gsplat_on(torch.device("cuda")) is not None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tf32", [False, True])
+def test_gsplat_and_the_plain_rasteriser_give_the_same_gradients(tf32):
+    pytest.importorskip("gsplat")
+    device = torch.device("cuda")
+    gaussians, cameras = trial_scene(device)
+    leaves = [getattr(gaussians, name).requires_grad_() for name in FIELDS]
+    found = []
+    with without_tf32():
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        for rasterization in (None, gsplat_on(device)):
+            colour = render(gaussians, cameras, rasterization=rasterization).colour
+            found.append(torch.autograd.grad(colour.square().mean(), leaves))
+    for name, ours, theirs in zip(FIELDS, *found, strict=True):
+        if name == "covariances":  # each reads another half of the symmetric matrix
+            ours, theirs = ours + ours.mT, theirs + theirs.mT
+        assert 0 < (ours - theirs).norm() < 0.05 * ours.norm(), name

@@ -21,7 +21,7 @@ class Method(NamedTuple):
 
 MOGE = ("encoder=tiny", "num_tokens_range=[4,8]", "loss={resolution: 8, patch_4: {resolution: 4}}")
 NO_FILES = ("loss.lpips=0", "score_lpips=false", "start={monodepth: null, mvdepth: null}")
-PLAIN_RASTERISER = "use_gsplat=false"  # tests that run at once would race to build gsplat
+PLAIN_RASTERISER = "use_gsplat=false"  # gsplat takes minutes to build, and has tests of its own
 VARYING = {
     "moge": (
         *("image_height=null", "image_width=null", "area_range=[2000,4000]"),
