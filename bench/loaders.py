@@ -21,19 +21,21 @@ ROUND_SECONDS = 1.5  # a round goes by time, since the loaders' rates differ a h
 def compare_loaders(job: Job, rounds: int) -> Figures:
     """Samples per second of one worker, on files like those of the paper's dataset.
 
+    The sides are "ours" on the paper's recipe, "fast" on fast.yaml, and "authors".
     Each side has the median, least and most of its rounds by the wall clock. Under "cpu" it has the
     same by CPU time, which leaves out the waits for the disk and for a busy core.
     """
     keys = WRITERS[job.method](job.folder / "data")
-    plans = {"ours": our_loading}
+    recipe, *sizes = job.words
+    plans = {"ours": (our_loading, recipe), "fast": (our_loading, f"{job.method}/fast.yaml")}
     if job.reference:
-        plans["authors"] = authors_loading
+        plans["authors"] = authors_loading, recipe
 
     answers: dict[str, list[Figures]] = {name: [] for name in plans}
     with ExitStack() as stack:
         workers = {}
-        for name, work in plans.items():
-            words = [*job.words, *keys, f"log_dir={job.folder / name}"]
+        for name, (work, config) in plans.items():
+            words = [config, *sizes, *keys, f"log_dir={job.folder / name}"]
             worker = Worker(name, work, job._replace(words=words, threads=1))
             workers[name] = stack.enter_context(closing(worker))
         for worker in workers.values():

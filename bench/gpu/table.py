@@ -66,10 +66,12 @@ def _loaders(by_method: Figures) -> str:
     for method, report in by_method.items():
         rates = report.get("loader_samples_per_second", {})
         cells = [method]
-        for side in ("ours", "authors"):
+        for side in ("authors", "ours", "fast"):
             cells.append(f"{rates[side]['median']:.1f}" if side in rates else NOT_RUN)
         rows.append(cells)
-    return _markdown(["Samples/s of one loader worker", "Ours", "Authors"], rows)
+    return _markdown(
+        ["Samples/s of one loader worker", "Authors", "Paper recipe", "`fast.yaml`"], rows
+    )
 
 
 def _stages(results: Figures) -> str:

@@ -7,3 +7,4 @@ compile: true
 checkpoint_activations: false
 batch_size: 8 # what fits at 3,600 tokens and a megapixel
 lower_batch_size: true # over 16 GPUs share the paper's 128 images
+augment: {approximate: true} # or 14 cores could not feed a card

@@ -1,16 +1,22 @@
 """The authors' changes of colour and sharpness, on uint8 RGB images."""
 
 from collections.abc import Collection
+from statistics import NormalDist
 
 import cv2
 import numpy as np
 
 GREY = np.array([0.299, 0.587, 0.114])
+NORMAL_QUANTILES = np.array([NormalDist().inv_cdf((n + 0.5) / 256) for n in range(256)], np.float32)
 BAND_ROWS = 16  # noise is made in float64, so in bands that fit the processor's cache
 
 
 def degrade(
-    image: np.ndarray, depth: np.ndarray, kinds: Collection[str], rng: np.random.Generator
+    image: np.ndarray,
+    depth: np.ndarray,
+    kinds: Collection[str],
+    rng: np.random.Generator,
+    approximate: bool = False,
 ) -> np.ndarray:
     """Jitter always, and each of the other kinds half the time."""
     chosen = {kind for kind in sorted(kinds) if rng.random() < 0.5}
@@ -21,7 +27,9 @@ def degrade(
         focus = rng.uniform(disparity[finite].min(), disparity.max())
         image = defocus(image, _filled(disparity, depth == 0), focus, int(rng.integers(12)))
     if "shot_noise" in chosen:
-        image = _shot_noise(image, rng)
+        photons = np.exp(rng.uniform(np.log(100), np.log(10_000))) / 255  # for each grey level
+        add_noise = _gaussian_shot_noise if approximate else _shot_noise
+        image = add_noise(image, photons, rng)
     if "blurring" in chosen:
         size, share = image.shape[1::-1], rng.uniform(0.25, 1)
         small = [max(1, int(side * share)) for side in size]
@@ -51,8 +59,15 @@ def _jitter(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.LUT(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL), curve)
 
 
-def _shot_noise(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    photons = np.exp(rng.uniform(np.log(100), np.log(10_000))) / 255  # for each grey level
+def _gaussian_shot_noise(image: np.ndarray, photons: float, rng: np.random.Generator) -> np.ndarray:
+    """It has the Poisson noise's variance, and takes one random byte for each value."""
+    deviations = np.sqrt(np.arange(256) / photons).astype(np.float32)
+    draws = np.frombuffer(rng.bytes(image.size), np.uint8).reshape(image.shape)
+    noise = cv2.multiply(cv2.LUT(draws, NORMAL_QUANTILES), cv2.LUT(image, deviations))
+    return cv2.add(image, noise, dtype=cv2.CV_8U)
+
+
+def _shot_noise(image: np.ndarray, photons: float, rng: np.random.Generator) -> np.ndarray:
     noisy = np.empty(image.shape, np.uint8)
     for top in range(0, len(image), BAND_ROWS):
         band = slice(top, top + BAND_ROWS)

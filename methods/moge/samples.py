@@ -100,7 +100,8 @@ class PointSet:
         self, frame: Frame, K: np.ndarray, view: View, flip: bool, rng: np.random.Generator
     ) -> Sample:
         warp = Warp(K, view)
-        image = warp.image(frame.image)
+        approximate = self.augmentation.approximate
+        image = warp.image(frame.image, approximate)
         depth = warp.depth(frame.depth)
         normal = None
         if self.term_weights["normal_map"]:
@@ -111,7 +112,7 @@ class PointSet:
             if normal is not None:
                 normal = cv2.flip(normal, 1, dst=normal)
                 normal[..., 0] *= -1
-        image = degrade(image, depth, self.augmentation.image_augmentation, rng)
+        image = degrade(image, depth, self.augmentation.image_augmentation, rng, approximate)
         _clamp_far_depth(depth, self.cfg.clamp_max_depth)
         return self._labelled(image, depth, normal, view.K_normalized, rng)
 

@@ -91,6 +91,7 @@ class Augmentation:
     image_augmentation: list[ColourChange] = field(  # also dof and shot_noise
         default_factory=lambda: ["jittering", "blurring", "jpeg_loss"]
     )
+    approximate: bool = False  # load faster: bicubic for Lanczos, Gaussian for Poisson noise
 
 
 @dataclass

@@ -96,10 +96,10 @@ class Warp:
             return slice(None), slice(None)
         return _span(y / z, shape[0]), _span(x / z, shape[1])
 
-    def image(self, image: np.ndarray) -> np.ndarray:
+    def image(self, image: np.ndarray, approximate: bool = False) -> np.ndarray:
         if (zoom := self._zoom(image.shape)).min() < 0.8:  # or it would alias
             image = _lanczos(image, _zoomed(image, 1.25 * zoom))
-        return self(image, cv2.INTER_LANCZOS4)
+        return self(image, cv2.INTER_CUBIC if approximate else cv2.INTER_LANCZOS4)
 
     def depth(self, depth: np.ndarray) -> np.ndarray:
         """Smooth surfaces blend in 1/z, which keeps planes flat. Edges and lone points never do."""
