@@ -97,21 +97,21 @@ class Job:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
 
-    def finish(self, status=0):
-        assert self.process.wait(PATIENCE) == status, self.output
+    def finish(self, status=0, patience=PATIENCE):
+        assert self.process.wait(patience) == status, self.output
         return self.output
 
 
-def launch(*words, status=0, **options):
+def launch(*words, status=0, patience=PATIENCE, **options):
     """Run to the end, require this exit status, and return all that was on screen."""
     with Job(*words, **options) as job:
-        return job.finish(status)
+        return job.finish(status, patience)
 
 
-def launch_two_ranks(*words, gpu):
+def launch_two_ranks(*words, gpu, patience=PATIENCE):
     """NCCL refuses two ranks on one card, unless it takes them for two hosts."""
     if not gpu or torch.cuda.device_count() > 1:
-        return launch(*words, processes=2, gpu=gpu)
+        return launch(*words, processes=2, gpu=gpu, patience=patience)
     port = free_port()
     jobs = []
     for rank in (0, 1):
@@ -119,7 +119,7 @@ def launch_two_ranks(*words, gpu):
         launcher = node_options(rank, port)
         jobs.append(Job(*words, processes=1, launcher=launcher, gpu=True, variables=host))
     with jobs[0] as first, jobs[1] as second:
-        return first.finish() + second.finish()
+        return first.finish(patience=patience) + second.finish()
 
 
 def call(module, *words):
