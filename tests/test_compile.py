@@ -2,7 +2,10 @@
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint as checkpoint_activations
 
+from methods.backbones.attention import fused_attention
+from methods.crestereo.correlation import _WindowProducts
 from tests.support.folders import checkpoint, series
 from tests.support.launch import launch, launch_two_ranks
 from tests.support.methods import VARYING, few_steps
@@ -65,3 +68,34 @@ def test_moge_compiled_for_varying_sizes_gives_the_eager_loss(tmp_path):
         words = few_steps("moge", tmp_path / choice, *GENTLE, *VARYING["moge"], f"compile={choice}")
         launch("train_moge.py", *words, gpu=True)
     assert_same_steps(tmp_path / "false", tmp_path / "true", steps=4)
+
+
+def window_correlation(left, padded):
+    return _WindowProducts.apply(left, padded)
+
+
+def attention_in_tf32(qkv, bias):
+    with_bias = checkpoint_activations(fused_attention, *qkv.unbind(), bias, use_reentrant=False)
+    return fused_attention(with_bias, qkv[1], qkv[2])
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "tolerance"),
+    [
+        (window_correlation, [(2, 8, 5, 6), (2, 8, 7, 8)], 1e-5),
+        (window_correlation, [(2, 8, 5, 6), (2, 8, 5, 14)], 1e-5),
+        (attention_in_tf32, [(3, 2, 2, 16, 8), (1, 2, 16, 16)], 3e-3),  # float16 rounds
+    ],
+)
+def test_inductor_takes_the_backward_passes_that_only_a_gpu_runs(
+    function, shapes, tolerance, monkeypatch
+):
+    monkeypatch.setattr("methods.backbones.attention._trains_in_tf32", lambda query: True)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    torch.compiler.reset()
+    expected, found = (
+        torch.autograd.grad(1e-9 * each(*inputs).square().sum(), inputs)
+        for each in (function, torch.compile(function, fullgraph=True))
+    )
+    for ours, eager in zip(found, expected, strict=True):
+        assert (ours - eager).norm() < tolerance * eager.norm()

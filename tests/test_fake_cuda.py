@@ -13,9 +13,10 @@ from torchvision.ops import deform_conv2d
 
 from bench.fake_cuda.backward import run_backward
 from bench.fake_cuda.check import check_backward, prediction_faults, training_faults
-from bench.fake_cuda.device import blank, fake_cuda, hide_gpus, move_to_fake_cuda
+from bench.fake_cuda.device import blank, fake_cuda, fake_tensors, hide_gpus, move_to_fake_cuda
 from bench.fake_cuda.estimate import estimate
 from bench.fake_cuda.faults import Kind
+from bench.fake_cuda.passes import PASSES
 from bench.fake_cuda.recipes import load_recipe
 from bench.fake_cuda.roofline import Roofline
 from bench.fit import count_recipe
@@ -147,6 +148,43 @@ def test_a_recipe_fits_the_card_that_it_is_for(recipe, apart):
     card_bytes = 80e9 if recipe.endswith("fast.yaml") else 24e9
     counted_bytes = apart(count_recipe, [recipe])["gib"] * 2**30
     assert counted_bytes < (1 - UNCOUNTED_SHARE) * card_bytes
+
+
+class Traced(BaseException):
+    """Leaves torch.compile before the graph runs."""
+
+
+def traces_to_one_graph(words):
+    def leave(*_):
+        raise Traced
+
+    method, cfg = load_recipe(words)
+    one_pass = PASSES[method](cfg)
+    torch.compiler.reset()
+    with fake_tensors():
+        one_pass.move_to_device()
+        one_pass.model = torch.compile(one_pass.model, backend=lambda *_: leave, fullgraph=True)
+        try:
+            one_pass.forward(one_pass.batch())
+        except Traced:
+            return True
+    return False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["false", "bf16"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "birefnet/fast.yaml backbone=swin_test",
+        "crestereo/fast.yaml iters=2",
+        "moge/fast.yaml encoder=tiny",
+        "mvsplat/fast.yaml",
+        "zoedepth/fast.yaml core=beit_tiny image_height=384 image_width=512 lr_scale.encoder=0",
+    ],
+)
+def test_no_branch_for_cuda_breaks_the_compiled_graph(command, precision, apart):
+    assert apart(traces_to_one_graph, [*command.split(), f"mixed_precision={precision}"])
 
 
 # Planted examples. Each runs on fake tensors, in the other process.

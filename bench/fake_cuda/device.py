@@ -42,14 +42,23 @@ def fake_cuda(*watchers: Watcher) -> Iterator[Faults]:
     """
     faults = Faults()
     with (
-        mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
-        mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
         mock.patch.object(F, "scaled_dot_product_attention", partial(kernels.attention, faults)),
         mock.patch.object(torch, "grid_sampler", partial(kernels.grid_sampler, faults)),
-        _fake_mode(),
+        fake_tensors(),
         _Device(faults, watchers),
     ):
         yield faults
+
+
+@contextmanager
+def fake_tensors() -> Iterator[None]:
+    """`fake_cuda` without its checks, which torch.compile could not trace."""
+    with (
+        mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+        mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
+        _fake_mode(),
+    ):
+        yield
 
 
 @cache

@@ -26,10 +26,11 @@ def fused_attention(
         return F.scaled_dot_product_attention(query, key, value, bias)
 
     # No fused kernel has TF32. Float16 has the same 10-bit mantissa, and lacks only the range.
-    if bias is None:
-        link, query, key, value = _ToFloat16.apply(query, key, value)
-    else:
+    if bias is not None and bias.requires_grad:
         link, query, key, value, bias = _ToFloat16.apply(query, key, value, bias)
+    else:
+        link, query, key, value = _ToFloat16.apply(query, key, value)
+        bias = None if bias is None else bias.half()  # a mask must not come to need a gradient
     return _ToFloat32.apply(link, F.scaled_dot_product_attention(query, key, value, bias))
 
 

@@ -15,21 +15,22 @@ def _is_half_on_cuda(x: Tensor) -> bool:
     return x.is_cuda and x.dtype in (torch.float16, torch.bfloat16)
 
 
+def _affine(norm: nn.LayerNorm | nn.GroupNorm, x: Tensor) -> tuple[Tensor, Tensor]:
+    """CUDA's kernels take the weight and bias in the map's own dtype."""
+    return norm.weight.to(x.dtype), norm.bias.to(x.dtype)
+
+
 class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not _is_half_on_cuda(input):
             return super().forward(input)
-        weight = self.weight.to(input.dtype)
-        bias = self.bias.to(input.dtype)
         with without_autocast(input):
-            return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+            return F.layer_norm(input, self.normalized_shape, *_affine(self, input), self.eps)
 
 
 class GroupNorm(nn.GroupNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not _is_half_on_cuda(input):
             return super().forward(input)
-        weight = self.weight.to(input.dtype)
-        bias = self.bias.to(input.dtype)
         with without_autocast(input):
-            return F.group_norm(input, self.num_groups, weight, bias, self.eps)
+            return F.group_norm(input, self.num_groups, *_affine(self, input), self.eps)

@@ -34,7 +34,9 @@ def ssim(logits: Tensor, p: Tensor, y: Tensor) -> Tensor:
 def _blurred(x: Tensor) -> Tensor:
     """An 11×11 Gaussian with sigma 1.5, one axis after the other."""
     window = (torch.arange(-5, 6, device=x.device) ** 2 / -4.5).softmax(0)
-    channels, x = x.shape[1], x.contiguous(memory_format=torch.channels_last)
+    channels = x.shape[1]
+    # On a GPU, channels-last maps go to cuDNN, whose TF32 would swamp SSIM's small variances.
+    x = x.contiguous(memory_format=torch.channels_last if x.is_cpu else torch.contiguous_format)
     rows = window.expand(channels, 1, 1, 11)
     x = F.conv2d(x, rows, padding=(0, 5), groups=channels)
     return F.conv2d(x, rows.transpose(2, 3), padding=(5, 0), groups=channels)
