@@ -128,9 +128,7 @@ def convex_upsample(flow: Tensor, logits: Tensor) -> Tensor:
     height, width = flow.shape[2:]
     with without_autocast(flow):
         weights = logits.unflatten(1, (9, 16)).softmax(1)
-        padded = F.pad(4 * flow, (1, 1, 1, 1))
-        shifted = [padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
-        neighbours = torch.stack(shifted, dim=2)  # (B, 2, 9, H, W)
+        neighbours = F.unfold(4 * flow, 3, padding=1).view(-1, 2, 9, 1, height, width)
         # Not a matrix product: TF32 would round a disparity of 200 pixels by a tenth of one.
-        fine = (neighbours[:, :, :, None] * weights[:, None]).sum(2)
+        fine = (neighbours * weights[:, None]).sum(2)
     return F.pixel_shuffle(fine.flatten(1, 2), 4)
