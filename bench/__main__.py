@@ -13,28 +13,22 @@ import torch
 
 import common
 from bench.compare import (
-    GPU_TOLERANCE,
     ROWS,
     compare_steps,
     ratios,
-    require_same_loss,
 )
 from bench.fake_cuda.estimate import compare_estimates
 from bench.fit import count_fast, count_finetune
 from bench.loaders import compare_loaders
 from bench.probes import Figures, peak_gflops
 from bench.rasteriser import time_rasteriser
-from bench.recipes import RECIPE_ROWS, compare_recipes, first_losses
+from bench.recipes import RECIPE_ROWS, compare_recipes, require_comparable
 from bench.scale import RUNS, run_at_scale
 from bench.script import METHODS, PLAIN_STEPS
 from bench.workers import Job, in_a_fresh_process
 from common.files import atomic_write
 
 FLOAT32 = ("mixed_precision=false", "checkpoint_activations=false")
-RECIPE_LINE = (
-    "{ms_per_sample:.1f} ms a sample at batch {batch_size}, {peak_mib:.0f} MiB, "
-    "first loss {loss:.7g}"
-)
 ESTIMATE_LINE = (
     "estimate {name:12}{ms_per_sample:.1f} ms a sample on an H100, at batch {batch_size}: "
     "{launches} launches, {gigabytes:.0f} GB"
@@ -106,12 +100,6 @@ def show_steps(row: str, figures: Figures) -> None:
     print(f"{row:8}{', '.join(known)}\n" if known else "", flush=True)
 
 
-def show_recipes(row: str, figures: Figures) -> None:
-    for name, side in figures.items():
-        line = "out of memory" if side.get("out_of_memory") else RECIPE_LINE.format(**side)
-        print(f"{row:8}{name:13}{line}", flush=True)
-
-
 def measure(job: Job, rows: list[str], rounds: int) -> Figures:
     torch.set_num_threads(job.threads)
     report: Figures = {
@@ -131,7 +119,6 @@ def measure(job: Job, rows: list[str], rounds: int) -> Figures:
     print(header, flush=True)
     for row in (row for row in RECIPE_ROWS if row in rows):
         report["rows"][row] = compare_recipes(job, row, rounds)
-        show_recipes(row, report["rows"][row])
     for row in (row for row in ROWS if row in rows):
         figures = compare_steps(job, row, rounds)
         show_steps(row, figures)
@@ -175,7 +162,7 @@ def main() -> None:
         with atomic_write(arguments.json.expanduser()) as file:
             file.write(json.dumps(report, indent=1).encode() + b"\n")
     for row in RECIPE_ROWS:  # last, so that minutes of measuring are not lost
-        require_same_loss(first_losses(report["rows"].get(row, {})), GPU_TOLERANCE)
+        require_comparable(report["rows"].get(row, {}))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,17 @@ from contextlib import closing
 from typing import NamedTuple
 
 from bench import sides
-from bench.compare import GPU_STEPS, spread
+from bench.compare import GPU_STEPS, GPU_TOLERANCE, require_same_loss, spread
 from bench.probes import Figures
 from bench.script import PLAIN_STEPS, settings
 from bench.workers import Job, Orders, Worker
 from common import UserError
 
 RECIPE_ROWS = ("recipe", "fast")
+LINE = (
+    "{ms_per_sample:.1f} ms a sample at batch {batch_size}, {peak_mib:.0f} MiB, "
+    "first loss {loss:.7g}"
+)
 WARM_STEPS = 2  # after the first, which compiles and lets cuDNN tune
 
 
@@ -44,7 +48,7 @@ def contenders(job: Job, row: str) -> list[Contender]:
 
 
 def compare_recipes(job: Job, row: str, rounds: int) -> Figures:
-    """Each contender's figures, by its name. The authors' code may not fit where ours does."""
+    """Each contender's figures, by its name; or its "error", which must not cost the others'."""
     folder = job.folder / row
     folder.mkdir()
     figures: Figures = {}
@@ -53,9 +57,11 @@ def compare_recipes(job: Job, row: str, rounds: int) -> Figures:
         try:
             figures[name] = _measure(Worker(name, work, own._replace(alone=True)), own, rounds)
         except UserError as error:
-            if name != "authors" or "out of memory" not in str(error):
-                raise
-            figures[name] = {"out_of_memory": True}
+            figures[name] = {"error": str(error), "out_of_memory": "out of memory" in str(error)}
+        print(
+            f"{row:8}{name:13}{figures[name].get('error') or LINE.format(**figures[name])}",
+            flush=True,
+        )
     return figures
 
 
@@ -83,7 +89,13 @@ def _measure(worker: Worker, job: Job, rounds: int) -> Figures:
     }
 
 
-def first_losses(figures: Figures) -> dict[str, float]:
-    """Of the contenders that ran their first step without dropout."""
-    checked = {name: side for name, side in figures.items() if side.get("compile") is False}
-    return {name: side["loss"] for name, side in checked.items()}
+def require_comparable(figures: Figures) -> None:
+    """All have run, though the authors' code may not fit where ours does, and from one loss."""
+    losses = {}
+    for name, side in figures.items():
+        if "error" not in side:
+            if not side["compile"]:  # a compiled first step had its dropout
+                losses[name] = side["loss"]
+        elif not (name == "authors" and side["out_of_memory"]):
+            raise UserError(f"the contender '{name}' failed, as shown above")
+    require_same_loss(losses, GPU_TOLERANCE)

@@ -57,7 +57,8 @@ class Orders:
 
     def steps(self, model: nn.Module, loss: Callable[[], Tensor | float]) -> Iterator[str]:
         """Yields the name of the order before each step."""
-        Path("/proc/self/clear_refs").write_text("5")  # the peak while loading is not training's
+        if self.device.type == "cpu":  # the peak while loading is not training's
+            Path("/proc/self/clear_refs").write_text("5")
         while True:
             try:
                 order, count = self.pipe.recv()

@@ -7,7 +7,7 @@ from bench.compare import require_same_loss
 from bench.gpu.__main__ import record
 from bench.gpu.training import end_points, falls_alike
 from bench.probes import LiveTensors, counted
-from bench.recipes import contenders
+from bench.recipes import contenders, require_comparable
 from bench.script import settings
 from bench.workers import Job
 from common import UserError
@@ -86,3 +86,17 @@ def test_a_tuned_run_must_fall_nearly_as_far_as_the_float32_one():
     assert falls_alike({"first": 10, "last": 3.9}, float32)
     assert not falls_alike({"first": 10, "last": 4.1}, float32)
     assert not falls_alike({"first": 10, "last": 2}, {"first": 10, "last": 10.5})
+
+
+def test_only_the_authors_lack_of_memory_is_no_failure():
+    ours = {"compile": False, "loss": 1.0}
+    too_large = {"error": "CUDA out of memory", "out_of_memory": True}
+    require_comparable(
+        {"ours": {"compile": True, "loss": 2.0}, "uncompiled": ours, "authors": too_large}
+    )
+    with pytest.raises(UserError, match="'ours' failed"):
+        require_comparable({"ours": too_large})
+    with pytest.raises(UserError, match="'authors' failed"):
+        require_comparable({"ours": ours, "authors": {"error": "a bug", "out_of_memory": False}})
+    with pytest.raises(UserError, match="losses differ"):
+        require_comparable({"ours": ours, "authors": {"compile": False, "loss": 1.1}})

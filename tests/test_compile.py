@@ -66,7 +66,7 @@ def test_moge_compiled_for_varying_sizes_gives_the_eager_loss(tmp_path):
     """As in its fast.yaml, where each step has an image size of its own."""
     for choice in ("false", "true"):
         words = few_steps("moge", tmp_path / choice, *GENTLE, *VARYING["moge"], f"compile={choice}")
-        launch("train_moge.py", *words, gpu=True)
+        launch_two_ranks("train_moge.py", *words, gpu=True)
     assert_same_steps(tmp_path / "false", tmp_path / "true", steps=4)
 
 

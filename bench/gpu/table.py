@@ -45,8 +45,8 @@ def _steps(results: Figures) -> str:
 def _step(side: Figures | None) -> str:
     if side is None:
         return NOT_RUN
-    if side.get("out_of_memory"):
-        return "out of memory"
+    if "error" in side:
+        return "out of memory" if side["out_of_memory"] else "failed"
     return f"{side['ms_per_sample']:.1f} ({side['batch_size']}, {side['peak_mib'] / 1024:.0f})"
 
 

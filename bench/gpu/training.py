@@ -75,6 +75,7 @@ def train_and_resume(method: str, words: list[str], folder: Path) -> Figures:
     steps = [row for row in rows if "train/loss_batch" in row]
     shutil.rmtree(folder)  # the five runs' checkpoints take 30 GB
     losses = [row["train/loss_batch"] for row in steps[:STEPS] if not row["train/skipped"]]
+    print(f"{method}, tuned: {end_points(losses)}", flush=True)
     return {
         "data": Path(settings(method, words).training_data_path).name,
         "tuned": end_points(losses),
@@ -86,7 +87,9 @@ def train_and_resume(method: str, words: list[str], folder: Path) -> Figures:
 def train_in_float32(method: str, words: list[str], folder: Path, device: torch.device) -> Figures:
     words = [*words, *FLOAT32, f"log_dir={folder / f'{method}-float32'}"]
     job = Job(method, "", words, folder, None, device, threads=1)
-    return end_points(in_a_fresh_process(_losses, job)["losses"])
+    curve = end_points(in_a_fresh_process(_losses, job)["losses"])
+    print(f"{method}, float32: {curve}", flush=True)
+    return curve
 
 
 def verdict(method: str, tuned: Future[Figures], float32: Future[Figures]) -> Figures:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import yaml
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from bench.workers import Job
 from methods.mvsplat.gaussians import Gaussians
@@ -63,6 +64,29 @@ def adapt_script(cfg: Any) -> None:
         script["render_losses"] = lambda gaussians, *_: {"loss": mean_squares(gaussians[:4])}
 
 
+def _allow_autocast(device: torch.device) -> None:
+    """They never use it. Their geometry needs float32, and their recomputation would forget it."""
+    sweep = import_module("src.model.encoder.costvolume.depth_predictor_multiview")
+    adapter = import_module("src.model.encoder.common.gaussian_adapter").GaussianAdapter
+    _keep_in_float32(sweep, "prepare_feat_proj_data_lists", device)
+    _keep_in_float32(sweep, "warp_with_pose_depth_candidates", device)
+    _keep_in_float32(adapter, "forward", device)
+    unet = import_module("src.model.encoder.costvolume.ldm_unet.unet")
+    vars(unet)["checkpoint"] = lambda block, inputs, *_: block(*inputs)
+
+
+def _keep_in_float32(owner: Any, name: str, device: torch.device) -> None:
+    """It stays off cuDNN too, whose grid_sample would get 2³¹ outputs at a batch of 16."""
+    function = getattr(owner, name)
+
+    def in_float32(*arguments: Any, **options: Any) -> Any:
+        arguments, options = tree_map_only(Tensor, Tensor.float, (arguments, options))
+        with torch.autocast(device.type, enabled=False), torch.backends.cudnn.flags(enabled=False):
+            return function(*arguments, **options)
+
+    setattr(owner, name, in_float32)
+
+
 class Authors:
     def __init__(self, job: Job, cfg: Any) -> None:
         job.use_reference()
@@ -72,6 +96,8 @@ class Authors:
         import_module("src.global_cfg").set_cfg(self.settings(whole))
         self.network = import_module("src.model.encoder.encoder_costvolume").EncoderCostVolume
         self.recipe = _read("experiment/re10k")
+        if cfg.mixed_precision:
+            _allow_autocast(self.device)
 
     def build(self, batch: dict[str, Tensor]) -> nn.Module:
         cameras = {"extrinsics": batch["cam_to_world"], "intrinsics": batch["K_normalized"]}

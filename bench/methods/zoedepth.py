@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -71,7 +71,8 @@ class Authors:
         return model
 
     def step(self, autocast: autocast, checking: bool) -> Tensor:
-        vars(self.trainers.amp)["autocast"] = lambda enabled: autocast  # theirs is float16
+        # Their trainer's autocast is float16. Their loss turns it off, and must still be able to.
+        vars(self.trainers)["amp"] = SimpleNamespace(autocast=lambda enabled: autocast)
         losses = self.trainer.train_on_batch(self.batch, 0)
         self.trainer.raise_if_nan(losses)
         self.trainer.scheduler.step()

@@ -119,7 +119,14 @@ def launch_two_ranks(*words, gpu, patience=PATIENCE):
         launcher = node_options(rank, port)
         jobs.append(Job(*words, processes=1, launcher=launcher, gpu=True, variables=host))
     with jobs[0] as first, jobs[1] as second:
-        return first.finish(patience=patience) + second.finish()
+        deadline = time.monotonic() + patience
+        statuses = [None, None]
+        while None in statuses and not any(statuses) and time.monotonic() < deadline:
+            time.sleep(0.1)
+            statuses = [job.process.poll() for job in jobs]
+        output = first.output + second.output
+        assert statuses == [0, 0], output
+        return output
 
 
 def call(module, *words):
