@@ -62,7 +62,10 @@ def our_loading(job: Job, orders: Orders) -> None:
         _serve_rounds(samples, job.folder / "data", orders)
         yield from ()
 
-    run_script(job.method, settings(job.method, job.words), feed)
+    cfg = settings(job.method, [*job.words, "compile=false"])
+    if hasattr(job.module, "adapt_script"):
+        job.module.adapt_script(cfg)
+    run_script(job.method, cfg, feed)
 
 
 def authors_loading(job: Job, orders: Orders) -> None:

@@ -6,6 +6,7 @@ from torch.utils.checkpoint import checkpoint as checkpoint_activations
 
 from methods.backbones.attention import fused_attention
 from methods.crestereo.correlation import _WindowProducts
+from methods.moge.layers import conv3x3
 from tests.support.folders import checkpoint, series
 from tests.support.launch import launch, launch_two_ranks
 from tests.support.methods import VARYING, few_steps
@@ -99,3 +100,13 @@ def test_inductor_takes_the_backward_passes_that_only_a_gpu_runs(
     )
     for ours, eager in zip(found, expected, strict=True):
         assert (ours - eager).norm() < tolerance * eager.norm()
+
+
+def test_inductor_takes_repeated_edges_between_convolutions():
+    layers = torch.nn.Sequential(conv3x3(64, 64), torch.nn.ReLU(), conv3x3(64, 64))
+    x = torch.randn(2, 64, 6, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
+    torch.compiler.reset()
+    expected, found = (
+        torch.autograd.grad(each(x).square().sum(), x) for each in (layers, torch.compile(layers))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)

@@ -51,5 +51,6 @@ def test_a_recipe_builds_and_takes_a_step(name, tmp_path):
     call(f"methods.{method}", "sample-data", tmp_path / "data")
     words += [f"training_data_path={tmp_path / 'data'}", "validation_data_path=null"]
     words += ["pretrained=null", "mixed_precision=false", "minibatch_per_epoch=1", "keep_last=0"]
+    words += ["compile=false"]  # it takes minutes, and test_compile.py has it
     call(f"train_{method}", ROOT / "cfgs" / name, *few_steps(method, tmp_path / "run", *words))
     assert '"train/skipped": 0' in (tmp_path / "run" / "metrics.jsonl").read_text()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.padding import repeat_edges
 from methods.moge.layers import ResidualBlock, conv3x3, projected_sum, upsampler, with_coordinates
 from methods.tools.modes import recomputed, without_autocast
 
@@ -43,7 +44,7 @@ class Head(nn.Module):
         x = with_coordinates(x, size[1] / size[0])
         (first, _, to_points), (second, _, to_mask) = (b.children() for b in self.output_block)
         weight, bias = map(torch.cat, zip(first.parameters(), second.parameters(), strict=True))
-        hidden = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), weight, bias).relu_()
+        hidden = F.conv2d(repeat_edges(x), weight, bias).relu_()
         with without_autocast(x):  # the normal loss needs fine differences
             for_points, for_mask = hidden.float().chunk(2, dim=1)
             return to_points(for_points), to_mask(for_mask)

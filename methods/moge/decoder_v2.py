@@ -6,6 +6,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from methods.backbones.padding import repeat_edges
 from methods.moge.layers import ResidualBlock, conv3x3, coordinates, upsampler
 from methods.tools.modes import lean, recomputed, without_autocast
 
@@ -66,7 +67,7 @@ def last_level(
 
         taps = _per_tap(head_map, output @ own) + _per_tap(neck_map, from_neck @ shared)
         enlarged = partial(F.interpolate, scale_factor=2, mode="bilinear", align_corners=False)
-        padded = lean(partial(F.pad, pad=(1, 1, 1, 1), mode="replicate"), enlarged, taps)
+        padded = lean(repeat_edges, enlarged, taps)
         height, width = 2 * taps.shape[2], 2 * taps.shape[3]
         result = F.conv2d(
             coordinates((height, width), aspect, taps), (from_neck @ plane)[..., None, None], bias

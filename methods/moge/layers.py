@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from methods.backbones.norms import GroupNorm
+from methods.backbones.padding import ReplicateConv3x3
 from methods.moge.geometry import image_plane
 from methods.tools.modes import lean
 
 
 def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode="replicate")
+    return ReplicateConv3x3(inputs, outputs)
 
 
 def upsampler(inputs: int, outputs: int) -> nn.Sequential:

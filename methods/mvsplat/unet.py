@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from methods.backbones.attention import fused_attention
 from methods.backbones.norms import GroupNorm
+from methods.backbones.padding import ReplicateConv3x3
 from methods.tools.modes import lean, recomputed
 
 HEAD_WIDTH = 32
 
 
 def conv3x3(inputs: int, outputs: int, replicate: bool = False) -> nn.Conv2d:
-    return nn.Conv2d(
-        inputs, outputs, 3, padding=1, padding_mode="replicate" if replicate else "zeros"
-    )
+    if replicate:
+        return ReplicateConv3x3(inputs, outputs)
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
 
 
 class TwoLayers(nn.Sequential):
