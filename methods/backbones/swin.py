@@ -68,15 +68,14 @@ class Windows(NamedTuple):
         padding = (y[:, None] >= rows) | (x >= columns)
         spare = rows * columns - 1 + padding.flatten().cumsum(0).view_as(padding)
         order = cut(torch.where(padding, spare, y[:, None] * columns + x))  # (n, w²)
-        parts = torch.arange(3, device=device)
         if shift:
             wrapped = cut(2 * (y[:, None] < shift) + (x < shift))
             barred = torch.where(wrapped[:, :, None] == wrapped[:, None], 0, -torch.inf)[:, None]
             order = order.T
-            qkv_order = 3 * order[:, None, :] + parts[:, None]  # (w², 3, n)
+            qkv_order = torch.stack([3 * order + part for part in range(3)], dim=1)  # (w², 3, n)
         else:
             barred = None
-            qkv_order = 3 * order[:, :, None] + parts  # (n, w², 3)
+            qkv_order = torch.stack([3 * order + part for part in range(3)], dim=2)  # (n, w², 3)
         order = order.flatten()
         qkv_order = qkv_order.flatten()
         return Windows(order, _inverted(order), barred, qkv_order, _inverted(qkv_order))
